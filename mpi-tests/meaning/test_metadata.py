@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from launch import run
 from oracles import nexusformat, xr
+from results import labelled_result
 
 CUBE = np.arange(4 * 5 * 6, dtype="f4").reshape(4, 5, 6)
 AXES = {"y": np.arange(4) ** 2 / 2, "x": 10 + np.arange(5), "energy": np.arange(6) ** 3 / 8}
@@ -22,10 +23,6 @@ def job(process, source, *options):
 
 def expected():
     return xr.DataArray(CUBE, coords=AXES, dims=list(AXES))
-
-
-def result(name, file="out.h5", engine="h5netcdf"):
-    return xr.load_dataset(file, group=f"entry/{name}", engine=engine)[name]
 
 
 def nexus(replace=None, **attributes):
@@ -103,7 +100,7 @@ INPUTS = {
 def test_axes_carry_over_and_follow_select(kind):
     done = job("copy", INPUTS[kind](), "--select", "1:,::-2,1::2")
     assert "ignoring" not in done.stderr
-    copy = result("data")
+    copy = labelled_result("data")
     xr.testing.assert_equal(copy, expected()[1:, ::-2, 1::2])
     assert [copy[name].units for name in AXES] == ["um"] * 3
 
@@ -112,7 +109,7 @@ def test_axes_carry_over_and_follow_select(kind):
 def test_merged_files_open_in_other_tools(file):
     job("sum", nexus(), "--signal-axes", "0")
     for engine in ["h5netcdf", "netcdf4"]:
-        xr.testing.assert_equal(result("map", file, engine), expected().sum("y"))
+        xr.testing.assert_equal(labelled_result("map", file, engine), expected().sum("y"))
         results = xr.load_dataset(file, group="results", engine=engine)
         assert {name: array.dims for name, array in results.items()} == {
             "map": ("x", "energy"),
@@ -143,15 +140,15 @@ def test_merged_files_open_in_other_tools(file):
 def test_a_dropped_axis_is_left_out_and_a_result_can_be_an_input():
     run("run", "copy", nexus(), "-o", "first.h5", "--select", ":,2")
     job("copy", "first.h5")
-    xr.testing.assert_equal(result("data"), expected()[:, 2].drop_vars("x"))
-    assert result("data").units == "counts"
+    xr.testing.assert_equal(labelled_result("data"), expected()[:, 2].drop_vars("x"))
+    assert labelled_result("data").units == "counts"
 
 
 def test_bin_edges_labels_and_further_motors():
     edges, labels = np.arange(7.0) ** 2, ["a", "β", "c", "d"]
     source = nexus({"energy": edges, "y": labels, "time": np.arange(5) * 3}, time_indices=1)
     job("copy", source, "--select", "::-1,1:,::-2")
-    copy = result("data", engine="netcdf4")
+    copy = labelled_result("data", engine="netcdf4")
     assert copy.y.values.tolist() == labels[::-1]
     assert np.array_equal(copy.energy, ((edges[1:] + edges[:-1]) / 2)[::-2])
     assert copy.time.dims == ("x",) and copy.time.values.tolist() == [3, 6, 9, 12]
@@ -169,14 +166,14 @@ def test_bin_edges_labels_and_further_motors():
 )
 def test_odd_metadata_gives_a_warning_and_a_plain_name(changes, dims):
     assert "ignoring its axis 'x'" in job("copy", nexus(**changes)).stderr
-    assert result("data").dims == dims and "dim_1" not in result("data").coords
+    assert labelled_result("data").dims == dims and "dim_1" not in labelled_result("data").coords
 
 
 @pytest.mark.parametrize("indices", [[1, 0], np.array([b"1", b"0"]), "1,0"])
 def test_an_axis_that_spans_several_is_a_coordinate(indices):
     places = np.arange(20.0).reshape(4, 5)
     done = job("copy", nexus(replace={"x": places.T}, x_indices=indices))
-    assert "warning" not in done.stderr and np.array_equal(result("data").x, places)
+    assert "warning" not in done.stderr and np.array_equal(labelled_result("data").x, places)
 
 
 def test_axis_numbers_that_fit_both_ways_are_not_guessed():
@@ -185,13 +182,13 @@ def test_axis_numbers_that_fit_both_ways_are_not_guessed():
         del file["scan/data"], file["scan/energy"]
         file.create_dataset("scan/data", data=np.ones((4, 4))).attrs["signal"] = 1
     assert "does not single out" in job("copy", source).stderr
-    assert result("data").dims == PLAIN[:2]
+    assert labelled_result("data").dims == PLAIN[:2]
 
 
 def test_an_axis_may_bear_a_name_that_is_taken():
     job("sum", nexus({"status": AXES["y"], "map": AXES["x"]}, axes=["status", "map", "."]))
-    assert result("map").dims == ("status_2", "map_2")
-    assert np.array_equal(result("map").map_2, AXES["x"])
+    assert labelled_result("map").dims == ("status_2", "map_2")
+    assert np.array_equal(labelled_result("map").map_2, AXES["x"])
 
 
 def test_line_names_are_stored_with_the_weights():
@@ -199,7 +196,7 @@ def test_line_names_are_stored_with_the_weights():
     with h5py.File("model.h5", "w") as file:
         file["matrix"], file["lines"] = np.eye(6, 2), ["Fe_K", "Cu_K"]
     job("xrf-fit", source, "--model", "model.h5::/matrix", "--no-snip")
-    weights = result("weights")
+    weights = labelled_result("weights")
     assert weights.dims == ("y", "x", "line")
     np.testing.assert_allclose(weights.sel(line="Cu_K"), CUBE[..., 1], rtol=1e-6)
 
@@ -208,7 +205,7 @@ def test_a_merge_needs_no_input():
     job("copy", nexus(), "--merge", "none")
     Path("in.h5").unlink()
     run("merge", "out.h5", "--delete-shards")
-    xr.testing.assert_equal(result("data"), expected())
+    xr.testing.assert_equal(labelled_result("data"), expected())
 
 
 def test_a_rerun_adds_what_a_merge_had_to_go_without():
@@ -216,10 +213,10 @@ def test_a_rerun_adds_what_a_merge_had_to_go_without():
     job("copy", source, "--merge", "none")
     Path(REDUCED).unlink()
     assert "Run it again" in run("merge", "out.h5").stderr
-    assert result("data").dims[:2] == PLAIN[:2]
+    assert labelled_result("data").dims[:2] == PLAIN[:2]
     job("copy", source)
     for file in ["out.h5", VIRTUAL]:
-        xr.testing.assert_equal(result("data", file), expected())
+        xr.testing.assert_equal(labelled_result("data", file), expected())
 
 
 def test_a_damaged_axis_is_never_published():
@@ -229,4 +226,4 @@ def test_a_damaged_axis_is_never_published():
         file["x"][2] = -1
     assert "reduced.h5 is damaged" in run("merge", "out.h5", status=1).stderr
     job("copy", source)
-    xr.testing.assert_equal(result("data"), expected())
+    xr.testing.assert_equal(labelled_result("data"), expected())

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import shardwise as sw
-from launch import descendants, wait_until
+from launch import descendants, is_alive, wait_until
 from numpy.testing import assert_array_equal
-from user_scripts import is_alive, numbered, run, start, stored, write
+from user_scripts import numbered, run, start, stored, write
 
 RAISING = """
 def inner(row):

@@ -9,10 +9,10 @@ import nbformat
 import pytest
 import shardwise as sw
 from jupyter_client.manager import start_new_kernel
-from launch import ROOT, TIMEOUT, descendants, wait_until
+from launch import ROOT, TIMEOUT, descendants, is_alive, wait_until
 from nbclient import NotebookClient
 from numpy.testing import assert_array_equal
-from user_scripts import is_alive, numbered, stored
+from user_scripts import numbered, stored
 
 
 @pytest.fixture(autouse=True)

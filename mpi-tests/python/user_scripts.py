@@ -38,13 +38,6 @@ def run(code, *arguments, status=0, **options):
     return start(write(code), *arguments, **options).wait(status)
 
 
-def is_alive(pid):
-    try:
-        return "\tZ" not in Path(f"/proc/{pid}/status").read_text()
-    except (FileNotFoundError, ProcessLookupError):
-        return False
-
-
 def stored(output="out.h5"):
     """As h5py reads them."""
     with h5py.File(output) as file:

@@ -12,19 +12,12 @@ from inputs import assert_reads, assert_refused, sample
 from launch import run
 from ncempy.io.dm import dmReader
 from numpy.testing import assert_allclose, assert_array_equal
+from results import labelled_result, start_job
 from rsciio.digitalmicrograph import file_reader
 
 SPACE, ENERGY, ANGLE = (2, 0.25, "µm"), (-300, 0.5, "eV"), (3, 0.125, "1/nm")
 SPECTRA, PATTERNS = {"Format": "Spectrum image"}, {"Format": "Diffraction image"}
 SWAPPED = {"Data Order Swapped": np.True_}
-
-
-def result(name):
-    return xr.load_dataset("out.h5", group=f"entry/{name}", engine="h5netcdf")[name]
-
-
-def start(process, source, *options):
-    return run("run", process, source, "-o", "out.h5", "--overwrite", *options)
 
 
 @pytest.mark.parametrize(("version", "order"), [(3, "<"), (4, "<"), (3, ">"), (4, ">")])
@@ -43,14 +36,14 @@ def test_every_type(version, order):
         save_dm("in.dat", image(sample((3, 5)), [SPACE, SPACE]), version=version, order=order)
         [theirs] = file_reader("in.dat")
         assert_reads("in.dat", theirs["data"].byteswap())
-        assert result("data").x[0] == theirs["axes"][1]["offset"] == -0.5
+        assert labelled_result("data").x[0] == theirs["axes"][1]["offset"] == -0.5
 
 
 def test_colours_and_stacks_of_one():
     values = sample((2, 3, 4), "u1")
     save_dm("in.dm4", image(values.view("i4")[..., 0], code=23), has_thumbnail=False)
-    start("copy", "in.dm4", "--select", "colour=R")
-    assert_array_equal(result("data"), file_reader("in.dm4")[0]["data"]["R"])
+    start_job("copy", "in.dm4", "--select", "colour=R")
+    assert_array_equal(labelled_result("data"), file_reader("in.dm4")[0]["data"]["R"])
     for shape in [(1, 5), (1, 2, 3), (1, 2, 1, 3)]:
         save_dm("in.dm4", image(sample(shape)))
         assert_reads("in.dm4", dmReader("in.dm4")["data"])
@@ -67,8 +60,8 @@ def test_axes_and_units():
             "in.dm3", image(values, [ENERGY, SPACE, (0, 2, "nm")], SPECTRA, brightness), version=3
         )
         assert_reads("in.dm3", values)
-        assert result("data").attrs.get("units") == units
-    copy = result("data")
+        assert labelled_result("data").attrs.get("units") == units
+    copy = labelled_result("data")
     assert copy.dims == ("energy", "y", "x")
     for name, axis in zip(copy.dims, file_reader("in.dm3")[0]["axes"], strict=True):
         assert_allclose(copy[name], axis["offset"] + axis["scale"] * np.arange(axis["size"]))
@@ -97,9 +90,9 @@ def test_the_signal_axes_are_the_default(axes, meta, names):
     values = sample((5, 4, 3, 2)[: len(axes)], "u2")
     expected = xr.DataArray(values, dims=names.lower().split())
     signal = [it.lower() for it in names.split() if it.isupper()]
-    said = start("sum", save_dm("in.dm4", image(values, axes, meta))).stderr
-    assert result("map").variable.equals(expected.sum(signal).variable)
-    assert result("total").dims == tuple(signal)
+    said = start_job("sum", save_dm("in.dm4", image(values, axes, meta))).stderr
+    assert labelled_result("map").variable.equals(expected.sum(signal).variable)
+    assert labelled_result("total").dims == tuple(signal)
     is_unusual = signal != [expected.dims[-1]]
     assert (f"lies along {','.join(signal)}; --signal-axes" in said) == is_unusual
 
@@ -117,14 +110,14 @@ def test_the_signal_axes_hold_in_patterns_slices_and_chains():
         (["map0.dm4", "--mask", "mask.npy"], maps[0].sum(0)),
         (["map0.dm4", "--signal-axes", "y,x"], maps[0].sum((1, 2))),
     ]:
-        start("sum", *words)
-        assert_array_equal(result("map"), expected, str(words))
-    start("copy", "map0.dm4", "--then", "sum")
-    assert_array_equal(result("map"), maps[0].sum(0))
-    start("pca", "map0.dm4", "--components", 2)
-    assert result("components").dims[-1] == "energy"
+        start_job("sum", *words)
+        assert_array_equal(labelled_result("map"), expected, str(words))
+    start_job("copy", "map0.dm4", "--then", "sum")
+    assert_array_equal(labelled_result("map"), maps[0].sum(0))
+    start_job("pca", "map0.dm4", "--components", 2)
+    assert labelled_result("components").dims[-1] == "energy"
     # A process of frames gets the image of each channel.
-    start("com", "map0.dm4")
+    start_job("com", "map0.dm4")
     with h5py.File("out.h5") as out:
         assert out["status"].shape == (6,)
 
@@ -132,9 +125,9 @@ def test_the_signal_axes_hold_in_patterns_slices_and_chains():
 def test_frames_on_the_slowest_axes_with_a_side_input():
     scan, mask = sample((5, 4, 3, 2), "u2"), sample((5, 4), "?")
     save_dm("scan.dm4", image(scan, [ANGLE, ANGLE, SPACE, SPACE], PATTERNS))
-    start("sum", "scan.dm4", "--signal-mask", save_dm("mask.dm4", image(mask)))
-    assert_array_equal(result("map"), scan[mask].sum(0))
-    start("com", "scan.dm4")
+    start_job("sum", "scan.dm4", "--signal-mask", save_dm("mask.dm4", image(mask)))
+    assert_array_equal(labelled_result("map"), scan[mask].sum(0))
+    start_job("com", "scan.dm4")
     with h5py.File("out.h5") as out:
         assert out["status"].shape == (3, 2)
 

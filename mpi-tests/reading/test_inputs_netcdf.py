@@ -13,6 +13,7 @@ from damage import assert_survives_damage
 from inputs import assert_reads, assert_refused, overwrite_bytes, sample, start_copy
 from launch import run
 from numpy.testing import assert_allclose, assert_array_equal
+from results import labelled_result, start_job
 
 VERSIONS = {1: "NETCDF3_CLASSIC", 2: "NETCDF3_64BIT_OFFSET", 5: "NETCDF3_64BIT_DATA"}
 TYPES, WIDER_TYPES = ["i1", "i2", "i4", "f4", "f8"], ["u1", "u2", "u4", "i8", "u8"]
@@ -31,14 +32,6 @@ def save(path, version=1, records=(), **arrays):
                 file.createDimension(dimension, int(dimension[1:]))
             file.createVariable(name, values.dtype, dimensions)[...] = values
     return path
-
-
-def result(name):
-    return xr.load_dataset("out.h5", group=f"entry/{name}", engine="h5netcdf")[name]
-
-
-def start(process, source, *options):
-    return run("run", process, source, "-o", "out.h5", "--overwrite", *options)
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -106,9 +99,9 @@ def test_values_mean_what_they_do_to_netcdf4():
         file.createVariable("odd", "i2", ["x"]).setncattr("valid_range", [1, 2, 3])
     with netCDF4.Dataset("in.nc") as file:
         for name in MEANINGS:
-            start("stats", f"in.nc::{name}")
-            assert_array_equal(result("count"), file[name][:].count(0), name)
-            assert_allclose(result("mean"), file[name][:].mean(0).filled(np.nan), 1e-6)
+            start_job("stats", f"in.nc::{name}")
+            assert_array_equal(labelled_result("count"), file[name][:].count(0), name)
+            assert_allclose(labelled_result("mean"), file[name][:].mean(0).filled(np.nan), 1e-6)
     refused = run("run", "sum", "in.nc::odd", "-o", "odd.h5", status=1)
     assert "valid_range is not two numbers" in refused.stderr
 
@@ -131,8 +124,8 @@ def test_labels_are_those_of_netcdf_4():
     copies = []
     for format in ["NETCDF4", "NETCDF3_CLASSIC"]:
         save_labelled(climate(), "in.nc", format)
-        assert "warning" not in start("copy", "in.nc::v").stderr
-        copies.append(result("data"))
+        assert "warning" not in start_job("copy", "in.nc::v").stderr
+        copies.append(labelled_result("data"))
     xr.testing.assert_identical(*copies)
     assert_array_equal(copies[1].site, climate().site)
     assert_array_equal(copies[1].time, climate().time)
@@ -143,14 +136,16 @@ def test_joining_selecting_and_grouping_by_labels():
     whole = climate()
     for name, part in [("b", whole[:10]), ("a", whole[10:])]:
         save_labelled(part, f"{name}.nc")
-    start("copy", "?.nc::v", "--select", "time=2001-09:2002-02,site=Åre")
-    assert_array_equal(result("data"), whole.sel(time=slice("2001-09", "2002-02"), site="Åre"))
-    start("sum", "?.nc::v", "--signal-axes", "site,x", "--by", "time.month")
-    assert_array_equal(result("total"), whole.groupby("time.month").sum())
+    start_job("copy", "?.nc::v", "--select", "time=2001-09:2002-02,site=Åre")
+    assert_array_equal(
+        labelled_result("data"), whole.sel(time=slice("2001-09", "2002-02"), site="Åre")
+    )
+    start_job("sum", "?.nc::v", "--signal-axes", "site,x", "--by", "time.month")
+    assert_array_equal(labelled_result("total"), whole.groupby("time.month").sum())
     for by in ["land", "::/land"]:
-        start("sum", "b.nc::v", "--signal-axes", "time,x", "--by", by)
-        assert_array_equal(result("total").land, ["it", "no"])
-        assert_array_equal(result("total")[1], whole[:10, 1:].sum("site"))
+        start_job("sum", "b.nc::v", "--signal-axes", "time,x", "--by", by)
+        assert_array_equal(labelled_result("total").land, ["it", "no"])
+        assert_array_equal(labelled_result("total")[1], whole[:10, 1:].sum("site"))
 
 
 def test_the_evident_variable_and_the_listing():
@@ -182,7 +177,7 @@ def test_an_update_after_more_records():
         save("in.nc", 2, ["a", "b"], a=values[:count], b=sample(count))
         computed = run(*words).json["computed"]
     assert computed < 6
-    assert_array_equal(result("map"), values.sum((1, 2), "f8"))
+    assert_array_equal(labelled_result("map"), values.sum((1, 2), "f8"))
 
 
 def test_damage_is_refused():

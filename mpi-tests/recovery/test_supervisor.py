@@ -9,19 +9,12 @@ import numpy as np
 import pytest
 from expected import expect_rows
 from job_files import check, save_input
-from launch import descendants, wait_until
+from launch import descendants, is_alive, wait_until
 from trial import IN_ORDER, ROWS, computed, errors, run, start
 
 from recovery.test_crashes import no_core_files  # noqa: F401
 
 GOING = [*ROWS, "--keep-going"]
-
-
-def is_alive(pid):
-    try:
-        return "\tZ" not in Path(f"/proc/{pid}/status").read_text()
-    except (FileNotFoundError, ProcessLookupError):
-        return False
 
 
 def held(*args, **faults):

@@ -52,6 +52,13 @@ def descendants(pid):
                 yield from descendants(child)
 
 
+def is_alive(pid):
+    try:
+        return "\tZ" not in Path(f"/proc/{pid}/status").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
 def rank_of(pid):
     with suppress(FileNotFoundError, ProcessLookupError):
         variables = Path(f"/proc/{pid}/environ").read_bytes()

@@ -15,8 +15,19 @@ def read_results():
         return {name: dataset[...] for name, dataset in file["results"].items()}
 
 
+def labelled_result(name, file="out.h5", engine="h5netcdf"):
+    # Most tests that use this module need no xarray, which is slow to import.
+    import xarray
+
+    return xarray.load_dataset(file, group=f"entry/{name}", engine=engine)[name]
+
+
+def start_job(*args, **options):
+    return run("run", *args, "-o", "out.h5", "--overwrite", **options)
+
+
 def compute(*args, **options):
-    run("run", *args, "-o", "out.h5", "--overwrite", **options)
+    start_job(*args, **options)
     return read_results()
 
 
