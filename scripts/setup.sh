@@ -83,17 +83,28 @@ has_hdf5() {
         [[ -e /usr/include/hdf5.h || -e /usr/include/hdf5/serial/hdf5.h ]]
 }
 
+# Prints the packages that any build lacks, also one without MPI and with the bundled HDF5.
+missing_compilers() {
+    have cc && have c++ && have make || echo build-essential
+    suitable_python >/dev/null || python_package
+}
+
+need_compilers() {
+    local missing
+    mapfile -t missing < <(missing_compilers)
+    install_packages "${missing[@]}"
+}
+
 # need_packages [COMMAND=PACKAGE]...: what a build needs, and these commands too.
 # It looks for commands rather than packages, so that a cluster's own MPI and HDF5 will do.
 need_packages() {
-    local pair missing=()
-    have cc && have c++ && have make || missing+=(build-essential)
+    local pair missing
+    mapfile -t missing < <(missing_compilers)
     for pair in pkg-config=pkg-config mpicc=libopenmpi-dev "$@"; do
         have "${pair%=*}" || missing+=("${pair#*=}")
     done
     has_hdf5 || missing+=(libhdf5-dev)
     has_libclang || missing+=(libclang-dev)
-    suitable_python >/dev/null || missing+=("$(python_package)")
     install_packages "${missing[@]}"
 }
 
