@@ -25,7 +25,7 @@ def test_in_a_fresh_environment_with_no_hdf5_or_mpi():
     [library] = Path("fresh").glob("lib/*/site-packages/shardwise/_native.abi3.so")
     needed = subprocess.check_output(["ldd", library], text=True)
     assert not re.search("hdf5|mpi|python", needed), needed
-    # glibc ends a daemon thread with this unwinder, and the library must not use another on the way.
+    # glibc ends a daemon thread with this unwinder, and a second one would crash it.
     assert "libgcc_s" in needed, needed
     assert library.with_name("py.typed").exists() and library.with_name("_native.pyi").exists()
 
