@@ -231,7 +231,18 @@ need_python_for_demo() {
     pip_install demo scripts/requirements.txt
 }
 
+# scikit-beam comes only as source, and Debian keeps Python's headers in a package of their own.
+need_python_headers() {
+    local python version headers
+    python=$(suitable_python) || die "please install Python 3.11 or later, with its venv module"
+    headers=$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
+    [[ -e $headers/Python.h ]] && return
+    version=$("$python" -c 'import sysconfig; print(sysconfig.get_python_version())')
+    install_packages "python$version-dev"
+}
+
 need_python_for_tests() {
+    need_python_headers
     need_venv
     pip_install tests scripts/requirements.txt mpi-tests/requirements.txt
     PIP_NO_DEPS=1 pip_install oracles mpi-tests/requirements-no-deps.txt
