@@ -9,7 +9,7 @@ use super::{Global, exit, print, print_json, run, speaks};
 use crate::engine::each::Planning;
 use crate::engine::{Each, EachJob, Job, Report, RunPlan, StuckThreads};
 use crate::error::{Error, Result};
-use crate::output::{JobState, Status, table};
+use crate::output::{JobCondition, JobState, Status, table};
 use crate::supervise::child;
 
 const ERRORS_SHOWN: usize = 5;
@@ -35,16 +35,26 @@ pub(super) fn check(job: &Job<'_>) -> Result<()> {
     }
 }
 
+/// The job is complete, but its scan is not.
+fn is_short(status: &Status) -> bool {
+    status.state == JobState::Complete && !status.stopped_early.is_empty()
+}
+
+fn state_of(status: &Status) -> String {
+    if is_short(status) { JobCondition::StoppedEarly.to_string() } else { status.state.to_string() }
+}
+
 /// Returns the exit status.
 pub(super) fn show_run(each: &Each<Report>, global: Global, resume_command: &str) -> Result<u8> {
     if !speaks() {
         return Ok(each.exit_status());
     }
     let cells = |report: &Report| {
-        let Status { state, done, failed, failed_earlier, positions, .. } = report.status;
+        let Status { done, failed, failed_earlier, positions, .. } = report.status;
         let failed = failed + failed_earlier;
         let counts = [done, failed, positions, report.computed, report.ranks.len()].map(count);
-        [vec![state.to_string()], counts.into(), vec![format!("{:.2}", report.seconds)]].concat()
+        let state = state_of(&report.status);
+        [vec![state], counts.into(), vec![format!("{:.2}", report.seconds)]].concat()
     };
     let titles = ["state", "done", "failed", "positions", "computed", "ranks", "seconds"];
     match global.json {
@@ -57,9 +67,12 @@ pub(super) fn show_run(each: &Each<Report>, global: Global, resume_command: &str
     }
     let states = each.jobs.iter().map(|job| job.result.as_ref().map(|it| it.status.state));
     let in_state = |state| states.clone().filter(|it| *it == state).count();
+    let short =
+        each.jobs.iter().flat_map(|job| &job.result).filter(|it| is_short(&it.status)).count();
     let errors = each.errors().count();
     let tally = [
-        (in_state(Some(JobState::Complete)), "complete"),
+        (in_state(Some(JobState::Complete)) - short, "complete"),
+        (short, "stopped early"),
         (in_state(Some(JobState::CompleteWithFailures)), "with failed positions"),
         (in_state(Some(JobState::Partial)), "partial"),
         (in_state(None) - errors, "not reached"),

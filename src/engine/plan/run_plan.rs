@@ -345,7 +345,8 @@ impl fmt::Display for RunPlan {
         writeln!(
             f,
             "memory     {} bytes per position, multiplier {}",
-            memory.bytes_per_position, memory.multiplier
+            memory.bytes_per_position,
+            (memory.multiplier * 100.0).round() / 100.0
         )?;
         writeln!(f, "ranks      {ranks}")?;
         let mut last_budget = 0;
