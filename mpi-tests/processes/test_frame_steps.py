@@ -80,7 +80,7 @@ def test_flat_field_names_what_does_not_fit():
         ([], 2, "needs --flats"),
         (["--flats", save(np.ones((7, 6)), "turned")], 1, "has no frames of shape (6, 7)"),
         (["--image-key", save([0, 1], "short")], 1, "it speaks of 2 frames"),
-        (["--image-key", save([1] * 5, "flats")], 1, "no selected frame is a projection"),
+        (["--image-key", save([1] * 5, "flats")], 1, "no selected frame is a projection, among 5"),
         (["--image-key", save([0] * 5, "none")], 2, "marks some with 1"),
     ]:
         assert (

@@ -107,8 +107,10 @@ def test_numbers_match_as_they_are_typed():
     assert_as_xarray(single, 7.1, np.float32(7.1), float(single.t[71]))
     assert_selects(single, {"t": slice(0.1, 7.1)}, single[1:72])
     summed = along(np.arange(100) * 0.1)
-    assert_as_xarray(summed, slice(0.1, 0.3), slice(-np.inf, 2), slice(5, 1, -3), slice(None))
+    assert_as_xarray(summed, slice(0.1, 0.4), slice(-np.inf, 2), slice(5, 1, -3), slice(None))
+    # Three tenths are 0.30000000000000004 here, which xarray neither finds nor takes as an end.
     assert_selects(summed, {"t": 0.3}, summed[3])
+    assert_selects(summed, {"t": slice(0.1, 0.3)}, summed[1:4])
     assert_as_xarray(along(2**60 + np.arange(5)), 2**60 + 1, slice(2**60 + 1, 2**60 + 3))
     assert_as_xarray(along([5, -1, 3, 3]), -1, 3, 5.0)
 

@@ -132,6 +132,13 @@ def test_frames_on_the_slowest_axes_with_a_side_input():
         assert out["status"].shape == (3, 2)
 
 
+def test_labels_of_a_step_that_floats_cannot_hold():
+    values = sample((2, 8))
+    save_dm("in.dm4", image(values, [(0, 0.2, "nm")] * 2))
+    assert_reads("in.dm4[x=0.6:1.2]", values[:, 3:7])
+    assert_reads("in.dm4[x=1]", values[:, 5])
+
+
 def test_several_images():
     survey, spectra = sample((4, 3)), sample((5, 4, 3))
     scan = image(spectra, [ENERGY, SPACE, SPACE], SPECTRA, name="EELS HL SI")

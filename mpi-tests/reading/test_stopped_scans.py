@@ -62,6 +62,21 @@ def test_a_measurement_that_was_only_begun_is_left_out_whole():
     assert_allclose(compute("stats", "in.h5", "--signal-axes=1,2,3")["mean"], VALUES[:2].mean(0))
 
 
+@pytest.mark.parametrize("chunks", [(1, 4, 4, 2), (2, 3, 4, 2), (4, 8, 2, 2)], ids=str)
+def test_a_writer_that_gave_up_within_a_chunk_has_left_no_blank_measurements(chunks):
+    with h5py.File("in.h5", "w") as file:
+        data = file.create_dataset("data", VALUES.shape, "u2", chunks=chunks)
+        data[:2], data[2, :2] = VALUES[:2], VALUES[2, :2]
+    found = compute("stats", "in.h5", "--signal-axes=2,3")
+    assert_allclose(found["mean"], VALUES.reshape(48, 4, 2)[:18].mean(0))
+
+
+def test_blank_measurements_at_the_end_of_a_whole_scan_count():
+    values = VALUES * (np.arange(8) < 6)[:, None, None].astype("u2")
+    save_scan(range(12), (1, 4, 4, 2), values=values)
+    assert_allclose(compute("stats", "in.h5", "--signal-axes=2,3")["mean"], values.mean((0, 1)))
+
+
 def test_the_end_follows_slices_splits_joins_and_copies():
     frames = VALUES.reshape(48, 4, 2)
     save("part_1.h5", frames[:24])

@@ -60,3 +60,19 @@ def test_ready_masks_what_has_no_key_or_no_frame():
     assert "--ready is 0 at some positions" in messages
     _, messages = total("scan.h5::/data", "--ready=::/keys/a", status=1)
     assert "must lie along the first axes of the input" in messages
+
+
+@pytest.mark.parametrize("end", ["kill", "close"])
+def test_flats_that_were_never_written_are_in_no_mean(end):
+    frames, key = frames_of(12), np.array([1, 1, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1])
+    with Writer() as writer:
+        writer.swmr("scan.h5", data=full_size(frames, per_chunk=4), key=key)
+        writer.write("data", frames[:6])
+        getattr(writer, end)()
+    os.utime("scan.h5", (0, 0))
+    expected = [*frames[2:6] / frames[:2].mean(0), np.full(frames.shape[1:], np.nan)]
+    job = ["run", "flat-field", "scan.h5::/data", "--image-key=::/key", "-o", "out.h5"]
+    for options in [[], ["--absent=skip"], ["--follow", "--idle=0"]]:
+        run(*job, "--overwrite", *options)
+        with h5py.File("out.h5") as out:
+            np.testing.assert_allclose(out["results/data"], expected, rtol=1e-6)

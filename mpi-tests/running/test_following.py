@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import h5py
@@ -153,6 +154,20 @@ def test_a_chain_of_two_stages_with_groups_that_appear_late():
             binned = FRAMES[:count].reshape(count, 4, 3, 2).sum((1, 3))
             by_label = [binned[labels[:count] == it].sum(0) for it in np.unique(labels[:count])]
             assert_array_equal(results["total"], by_label)
+        scan.end()
+        started.wait()
+    check_equals_plain_run(*job)
+
+
+def test_flat_field_waits_for_the_first_projection():
+    job = ["flat-field", *SCAN, "--image-key=::/key"]
+    scan = GrowingScan(key=(np.arange(len(FRAMES)) < 6).astype("i4"))
+    scan.write_up_to(2)
+    with follower(*job) as started:
+        assert any("may still be too short" in line for line in started.process.stderr)
+        scan.write_up_to(5)
+        # Nothing shows when it has tried again.
+        time.sleep(1)
         scan.end()
         started.wait()
     check_equals_plain_run(*job)

@@ -3,8 +3,6 @@
 import re
 from typing import Any
 
-from ._described import is_a
-
 _MOST_REMEMBERED = 1024
 _STORED = re.compile(
     r"(?:/[^\s:]*/)?array-([0-9a-f]{32})(?:-lazy[\w-]*)?(?:\.npy|\.zarr::/[\w-]+)?"
@@ -16,8 +14,6 @@ _names: dict[str, str] = {}
 
 def remember(path: str, array: Any, shape: tuple[int, ...]) -> None:
     if found := _STORED.search(path):
-        # The engine is given the numbers of a ragged array's positions.
-        array = array.ragged if is_a(array, "shardwise._ragged_input", "PositionNumbers") else array
         own, kind = getattr(array, "name", None), type(array).__name__
         # The name of a dask array is a digest too, and pandas may have a column of that name.
         is_named = isinstance(own, str) and own and not re.search("[0-9a-f]{32}", own)

@@ -93,7 +93,8 @@ class Arrays(ExitStack):
         with self._failing_together():
             described = describe(array)
         name = self._name_of_values(array, described, is_input, is_watched)
-        _array_names.remember(name, array, described.shape)
+        is_ragged = is_a(array, "shardwise._ragged_input", "PositionNumbers")
+        _array_names.remember(name, array.ragged if is_ragged else array, described.shape)
         return name
 
     def name_of_labels(self, labels: Any) -> str:

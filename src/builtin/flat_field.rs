@@ -160,7 +160,9 @@ fn take_projections(plan: &mut Plan<'_>, key: &[i64]) -> Result<()> {
     };
     let is_projection = |frame: usize| key[frame] == PROJECTION;
     if !frames.selected().any(is_projection) {
-        return Err(Error::input("no selected frame is a projection"));
+        // The count tells a follower that more frames may mend this.
+        let count = key.len();
+        return Err(Error::input(format!("no selected frame is a projection, among {count}")));
     }
     plan.trim_first_axis(is_projection)?;
     // Such a job ends as it began, with NaN for the frames between its projections.

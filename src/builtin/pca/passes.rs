@@ -177,7 +177,8 @@ impl<T: Value> Passes<T> {
         }
         if low < 0.0 {
             return Err(Error::input(format!(
-                "{POISSON} needs counts, and position {:?} has a value of {low}",
+                "{POISSON} needs counts, and position {:?} has a value of {low}. Leave the \
+                 option out, or first clip the values at 0",
                 unit.coordinates(row)
             )));
         }

@@ -197,7 +197,7 @@ impl Updater<'_, '_, '_> {
             None => {
                 InputMap::before(now, &job.declared, [&old.identity, &wanted.manifest.identity])
                     .ok_or(format!(
-                        "only a job that ran with {UPDATE} knows which units that touches"
+                        "only a job that began with {UPDATE} knows which units that touches"
                     ))?
             }
         };

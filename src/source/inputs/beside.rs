@@ -15,7 +15,7 @@ use crate::source::description::values::Invalid;
 use crate::source::formats::text_arrays::TextNumbers;
 use crate::source::live::{Cut, Live, Phase, may_pass, not_yet};
 use crate::source::views::{LookUp, Turn};
-use crate::source::{ArrayPath, OpenOptions, Selection, Source};
+use crate::source::{Absent, ArrayPath, OpenOptions, Selection, Source};
 
 /// How such an array is opened.
 pub(super) struct Beside<'a> {
@@ -127,6 +127,14 @@ impl<'a> Beside<'a> {
             return self.cut_like(main, ExpectedAxes::Aligned);
         }
         Ok(None)
+    }
+
+    /// For a stack of frames with so many axes each: those that its writer has not reached are absent.
+    pub(super) fn of_frames(mut self, axes: usize, main: &Selection) -> Self {
+        let is_doubted = !self.inputs.is_said_to_be_written(&*main.source);
+        self.live.item_axes = is_doubted.then_some(axes);
+        self.skips_absent = self.inputs.options.absent == Some(Absent::Skip);
+        self
     }
 
     /// For an aligned input: the end that its writer has not reached is absent.

@@ -14,7 +14,14 @@ use super::side::Side;
 use super::values::Role;
 use crate::array::{Region, bytes_of, shape_text};
 use crate::error::{Context, Error, Result};
-use crate::source::{ArrayPath, Selection};
+use crate::source::{Absences, Absent, ArrayPath, Selection, Span};
+
+/// `stack` is the whole of its array.
+fn lacks_any(stack: &Selection, frame: &Region) -> Result<bool> {
+    let mut found = Absences::thorough();
+    stack.source.count_absent(&Span::all_of(frame), &mut found)?;
+    Ok(found.chunks > 0 || found.missing_text().is_some())
+}
 
 impl Reading<'_> {
     /// The mean of an array's frames of `frame_shape`, or of the `wanted` ones. It leaves out NaN
@@ -29,10 +36,11 @@ impl Reading<'_> {
         let path = path.or(self.inputs.options.input.as_ref()).expect("the job has an input");
         let frames = wanted.map(|it| xxhash_rust::xxh3::xxh3_128(bytes_of(it)));
         self.once(format!("mean of {frames:?} in {path:?}"), |notes| {
-            let mut beside = match is_own {
+            let beside = match is_own {
                 true => Beside::at(self.inputs, path.clone()),
                 false => Beside::new(self.inputs, path)?,
             };
+            let mut beside = beside.of_frames(frame_shape.len(), self.main()?);
             let source = match is_own {
                 true => beside.open(None, notes)?,
                 false => beside.meet(self.main()?, ExpectedAxes::Signal, notes)?,
@@ -70,7 +78,10 @@ impl Reading<'_> {
                 "it has {count} frames, and there are flags for {flags}"
             )));
         }
-        notes.remarks.extend(self.inputs.check_presence(stack, Holes::Refused)?);
+        let skips = self.inputs.options.absent == Some(Absent::Skip);
+        if !skips {
+            notes.remarks.extend(self.inputs.check_presence(stack, Holes::Refused)?);
+        }
         let one = [&vec![1; leading.len()], frame_shape].concat();
         let len = frame_shape.iter().product::<usize>();
         let (bytes, working) =
@@ -81,6 +92,9 @@ impl Reading<'_> {
         for (_, frame) in
             frames.enumerate().filter(|(number, _)| wanted.is_none_or(|it| it[*number]))
         {
+            if skips && lacks_any(stack, &frame)? {
+                continue;
+            }
             let values = read_converted::<f64>(stack, &frame, ON_ONE_THREAD)?;
             for ((sum, count), value) in sums.iter_mut().zip(&mut counts).zip(values) {
                 if !value.is_nan() {

@@ -29,6 +29,9 @@ pub(in crate::source) enum Doubt {
         /// A chunk exists only once something has been written to it.
         allocates_late: bool,
     },
+    /// The same, for a writer that has closed the array. Only if its last chunk is absent has it
+    /// stopped early, and then only the chunks that it began last may be partly blank.
+    InBegunChunks { item_axes: usize },
 }
 
 /// A stored array in which all is absent after the last sign of its writer.
@@ -76,8 +79,12 @@ impl Doubted {
             self.last_sign(&layer)
         };
         let layers = len.div_ceil(step);
-        if let Doubt::Afterwards { .. } = self.doubt {
-            return (0..layers).rev().find_map(in_layer).unwrap_or(0);
+        match self.doubt {
+            Doubt::Afterwards { .. } => return (0..layers).rev().find_map(in_layer).unwrap_or(0),
+            Doubt::InBegunChunks { .. } => {
+                return self.end_in_begun_chunks(chunk).unwrap_or(self.shape.iter().product());
+            }
+            Doubt::WhileWriting => {}
         }
         // The search goes back in growing steps, and then halves the last of them.
         let (mut blank, mut back) = (layers, 1);
@@ -99,6 +106,22 @@ impl Doubted {
         count
     }
 
+    /// `None` unless the writer stopped within a chunk. A chunk is `chunk` long on the first axis.
+    fn end_in_begun_chunks(&self, chunk: usize) -> Option<usize> {
+        let element = |start| Region { start, shape: vec![1; self.shape.len()] };
+        if self.has_chunks(&element(self.shape.iter().map(|len| len - 1).collect())) {
+            return None;
+        }
+        let layer_at = |start: usize| {
+            let mut layer = Region::whole(&self.shape);
+            (layer.start[0], layer.shape[0]) = (start, chunk.min(self.shape[0] - start));
+            layer
+        };
+        let mut layers = (0..self.shape[0]).step_by(chunk).rev().map(layer_at);
+        let count = self.last_sign(&layers.find(|it| self.has_chunks(it))?)?;
+        self.has_chunks(&element(unravel(count, &self.shape))).then_some(count)
+    }
+
     fn has_chunks(&self, region: &Region) -> bool {
         let (spans, mut found) = (Span::all_of(region), Absences::thorough());
         let marks = Window { bytes: &mut [0], strides: &vec![0; spans.len()] };
@@ -113,6 +136,9 @@ impl Doubted {
         let (size, chunk) = (self.fill.len(), self.inner.chunk());
         let (item_len, chunks_tell) = match self.doubt {
             Doubt::WhileWriting => (1, false),
+            Doubt::InBegunChunks { item_axes } => {
+                (self.shape.iter().rev().take(item_axes).product(), false)
+            }
             Doubt::Afterwards { item_axes, allocates_late } => {
                 let positions = self.shape.len().saturating_sub(item_axes);
                 let has_one = chunk.is_some_and(|it| it[..positions].iter().all(|&len| len == 1));
@@ -138,7 +164,7 @@ impl Doubted {
                 }
                 (Err(_), Doubt::WhileWriting) => None,
                 // Damage is for the unit that meets it to report.
-                (Err(_), Doubt::Afterwards { .. }) => Some(start + piece.len()),
+                (Err(_), _) => Some(start + piece.len()),
             }
         })?;
         Some(count.next_multiple_of(item_len))
@@ -157,6 +183,9 @@ impl Reader for Doubted {
         found: &mut Absences,
     ) -> Result<()> {
         let (end, mut layer, mut offset) = (self.end(), spans.to_vec(), 0);
+        if end == [self.shape[0]] {
+            return self.inner.find_absent(spans, marks, found);
+        }
         for (axis, &at) in end.iter().enumerate() {
             // Along the last of these axes, the index `at` is the first absent one.
             let after = at + usize::from(axis + 1 < end.len());

@@ -11,7 +11,7 @@ use crate::array::{DType, Value};
 use crate::error::{Error, Result};
 use crate::source::{AxisValues, AxisVariable};
 
-/// A single label finds a float that is off by this share of the axis's largest, as sums of steps are.
+/// A label finds a float that is off by this share of the axis's largest, as sums of steps are.
 const SUMMING_ERROR: f64 = 1e-12;
 /// So many texts are named in place of one that is not there.
 const NEAREST_TEXTS: usize = 5;
@@ -188,20 +188,12 @@ struct Found {
 
 impl NumberedAxis<'_> {
     fn one(&self, label: &str) -> Result<AxisSlice> {
-        let interval = self.interval(label)?;
-        let Found { mut matches, nearest } = self.within([Some(interval); 2])?;
-        let (mut largest, mut resolution) = (0.0, 0);
+        let interval = self.as_summed(self.interval(label)?)?;
+        let Found { matches, nearest } = self.within([Some(interval); 2])?;
+        let mut resolution = 0;
         self.for_each(|_, point| {
-            largest = f64::max(largest, (point - Point(0, 0.0)).abs());
             resolution += PERIODS[resolution..].iter().take_while(|&it| point.0 % it != 0).count();
         })?;
-        if matches.count == 0 && self.calendar.is_none() && self.dtype == DType::F64 {
-            let is_close = |it: Point| (it - interval.low).abs() <= SUMMING_ERROR * largest;
-            let close = nearest.iter().flatten().filter(|it| is_close(it.1));
-            if let [only] = Vec::from_iter(close)[..] {
-                matches.add(only.0);
-            }
-        }
         if matches.count == 0 {
             return Err(self.not_there(shown(label), nearest));
         }
@@ -212,8 +204,23 @@ impl NumberedAxis<'_> {
         }
     }
 
+    /// The one value that a number is apart from rounding, if none is exactly that.
+    fn as_summed(&self, interval: Interval) -> Result<Interval> {
+        if self.calendar.is_some() || self.dtype != DType::F64 {
+            return Ok(interval);
+        }
+        let (Found { matches, nearest }, mut largest) = (self.within([Some(interval); 2])?, 0.0);
+        self.for_each(|_, point| largest = f64::max(largest, (point - Point(0, 0.0)).abs()))?;
+        let is_close = |it: &Point| (*it - interval.low).abs() <= SUMMING_ERROR * largest;
+        Ok(match Vec::from_iter(nearest.iter().flatten().map(|it| it.1).filter(is_close))[..] {
+            [only] if matches.count == 0 => Interval { low: only, high: only, alias: None },
+            _ => interval,
+        })
+    }
+
     fn range(&self, labels: [Option<String>; 2], step: isize) -> Result<AxisSlice> {
-        let [first, last] = labels.each_ref().map(|it| it.as_ref().map(|it| self.interval(it)));
+        let [first, last] =
+            labels.each_ref().map(|it| it.as_ref().map(|it| self.as_summed(self.interval(it)?)));
         let mut ends = [first.transpose()?, last.transpose()?];
         if let [None, None] = ends {
             return Ok(AxisSlice::stepping(0..self.len, step));

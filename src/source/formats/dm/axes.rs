@@ -24,8 +24,8 @@ impl Calibration {
 
     pub(super) fn of(tag: Option<&Tag>) -> Self {
         let stated = tag.map(|tag| Self {
-            origin: tag.number("Origin").unwrap_or(0.0),
-            scale: tag.number("Scale").unwrap_or(1.0),
+            origin: tag.number("Origin").map_or(0.0, as_typed),
+            scale: tag.number("Scale").map_or(1.0, as_typed),
             units: tag.text("Units"),
         });
         stated.filter(|it| it.origin.is_finite() && it.scale.is_normal()).unwrap_or(Self::NONE)
@@ -52,6 +52,12 @@ impl Calibration {
         let per = self.units.strip_prefix("1/").or(self.units.strip_suffix("-1"));
         self.units == "mrad" || per.is_some_and(|it| LENGTHS.contains(&it.trim_end_matches('^')))
     }
+}
+
+/// The shortest decimal of a single-precision number, so that five steps of 0.2 make 1.
+fn as_typed(number: f64) -> f64 {
+    let single = number as f32;
+    if f64::from(single) == number { single.to_string().parse().unwrap_or(number) } else { number }
 }
 
 /// All are in the stored order, the slowest first.

@@ -146,6 +146,8 @@ impl DatasetOpener {
         };
         let doubt = if is_doubted || was_left_open() {
             self.doubt(&facts).zip(facts.fill().ok())
+        } else if layout == Layout::Chunked {
+            self.doubt_once_closed(&facts, &shape).zip(facts.fill().ok())
         } else {
             None
         };
@@ -205,6 +207,15 @@ impl DatasetOpener {
                 allocates_late: facts.properties.alloc_time() == AllocTime::Incr,
             }),
         }
+    }
+
+    /// A chunk of several positions exists before it is full, also where a writer has given up.
+    fn doubt_once_closed(&self, facts: &DatasetFacts, shape: &[usize]) -> Option<Doubt> {
+        let item_axes = self.live.item_axes?;
+        let (chunk, positions) = (facts.properties.chunk()?, shape.len().saturating_sub(item_axes));
+        let has_several = chunk.iter().take(positions).any(|&len| len > 1);
+        (has_several && matches!(self.live.phase, Phase::Unfollowed | Phase::Ended))
+            .then_some(Doubt::InBegunChunks { item_axes })
     }
 
     fn open_contiguous(
