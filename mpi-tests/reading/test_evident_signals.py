@@ -138,3 +138,20 @@ def test_the_complex_records_of_velox(suffix):
     values = sample(VALUES.shape, "c8")
     records = values.view([(f"real{suffix}", "f4"), (f"imag{suffix}", "f4")])
     assert_reads(save_velox("Image", records), values)
+
+
+@pytest.mark.parametrize("name", ["4.nc", "classic.nc", "2.zarr", "3.zarr"])
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_coordinates_and_bounds_are_no_rivals_of_the_only_variable(name):
+    coordinates = {
+        "lat": (("y", "x"), sample((6, 3))),
+        "depth": ("t", np.arange(4.0)),
+        "x": ("x", [1.0, 2.0, 3.0], {"bounds": "edges"}),
+    }
+    variables = {"v": (("t", "y", "x"), VALUES.astype("i4")), "edges": (("x", "s"), sample((3, 2)))}
+    dataset = xr.Dataset(variables, coordinates)
+    if name.endswith(".zarr"):
+        dataset.to_zarr(name, zarr_format=int(name[0]))
+    else:
+        dataset.to_netcdf(name, format="NETCDF4" if name == "4.nc" else "NETCDF3_CLASSIC")
+    assert default_of(name) == "/v"

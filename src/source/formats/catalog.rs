@@ -1,5 +1,7 @@
 //! What a file holds, and the choice of an array where the user named none or a wrong one.
 
+use std::collections::HashSet;
+
 use crate::array::shape_text;
 use crate::error::{Error, Result};
 
@@ -57,6 +59,24 @@ pub(in crate::source) fn only<T>(items: impl IntoIterator<Item = T>) -> Option<T
     let mut items = items.into_iter();
     let first = items.next()?;
     items.next().is_none().then_some(first)
+}
+
+/// The arrays that only describe others, since CF's attributes of those name them.
+#[derive(Default)]
+pub(in crate::source) struct DescribingArrays(HashSet<String>);
+
+impl DescribingArrays {
+    /// Notes those of the array at `path`, whose attributes `text` gives.
+    pub(in crate::source) fn note(&mut self, path: &str, text: impl Fn(&str) -> Option<String>) {
+        let group = path.rsplit_once('/').map_or("", |(group, _)| group);
+        let (bounds, coordinates) = (text("bounds"), text("coordinates").unwrap_or_default());
+        let paths = coordinates.split_whitespace().chain(bounds.as_deref());
+        self.0.extend(paths.map(|name| child(group, name)).filter(|other| other != path));
+    }
+
+    pub(in crate::source) fn has(&self, path: &str) -> bool {
+        self.0.contains(path)
+    }
 }
 
 /// Whether this is where an `.hspy` or `.zspy` file has a signal.

@@ -11,7 +11,8 @@ use super::{filters, virtual_extent};
 use crate::error::Result;
 use crate::h5::{self, ElementType, Plain};
 use crate::source::formats::catalog::{
-    Description, ListedArray, Listing, child, is_hyperspy_signal, only, only_signal,
+    DescribingArrays, Description, ListedArray, Listing, child, is_hyperspy_signal, only,
+    only_signal,
 };
 
 const MAX_DEFAULT_STEPS: usize = 16;
@@ -29,8 +30,7 @@ struct Candidates {
     nexus: Vec<Candidate>,
     usid: Vec<Candidate>,
     arrays: Vec<Candidate>,
-    /// The paths of the arrays that CF's `bounds` attributes name.
-    bounds: HashSet<String>,
+    describing: DescribingArrays,
     /// The groups that are arrays of EMD, and whether each has a `data`.
     emd_groups: HashMap<String, bool>,
     /// Velox has a signal here that is not decoded, and it may be the one that matters.
@@ -99,8 +99,7 @@ impl Candidates {
         if USID_MAIN_ATTRIBUTES.iter().all(|name| dataset.attr(name).is_ok()) {
             self.usid.push(candidate.clone());
         }
-        let group = path.rsplit_once('/').map_or("", |(group, _)| group);
-        self.bounds.extend(name_attribute(dataset, "bounds").map(|name| child(group, &name)));
+        self.describing.note(path, |name| name_attribute(dataset, name));
         // The axes of netCDF and the innards of MATLAB's cells only serve other arrays.
         let serves = text_attribute(dataset, "CLASS")
             .is_some_and(|class| class == "DIMENSION_SCALE")
@@ -164,7 +163,7 @@ impl Candidates {
             return None;
         }
         let mut arrays = self.arrays;
-        arrays.retain(|(_, path)| !self.bounds.contains(path));
+        arrays.retain(|(_, path)| !self.describing.has(path));
         only_one(arrays).or_else(|| only_signal(entries).filter(|_| !self.has_encoded))
     }
 }

@@ -4,7 +4,6 @@
 mod header;
 mod texts;
 
-use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -15,7 +14,9 @@ pub(super) use texts::{open_texts, read_texts};
 use crate::array::LazyArray;
 use crate::error::{Error, Result};
 use crate::source::description::axes::{ArrayLabels, CfVariable, Warnings};
-use crate::source::formats::catalog::{Description, ListedArray, Listing, normalised, only};
+use crate::source::formats::catalog::{
+    DescribingArrays, Description, ListedArray, Listing, normalised, only,
+};
 use crate::source::input::{OpenArray, SourceMetadata, check_shape};
 use crate::source::storage::cache::Shared;
 use crate::source::storage::flat::Fixup;
@@ -110,12 +111,13 @@ impl NetcdfFile {
         };
         let mut entries = Vec::from_iter(self.variables().map(entry));
         entries.sort_by(|a, b| a.path.cmp(&b.path));
-        let bounds: HashSet<_> = self.variables().filter_map(|it| it.text("bounds")).collect();
+        let mut describing = DescribingArrays::default();
+        self.variables().for_each(|it| describing.note(&it.path(), |name| it.text(name)));
         let is_data = |it: &VariableInFile<'_>| {
             let Variable { name, dimensions, element, .. } = it.own;
             let is_axis =
                 matches!(dimensions[..], [only] if self.header.dimensions[only].name == *name);
-            element.is_some() && !dimensions.is_empty() && !is_axis && !bounds.contains(name)
+            element.is_some() && !dimensions.is_empty() && !is_axis && !describing.has(&it.path())
         };
         Listing { entries, default: only(self.variables().filter(is_data)).map(|it| it.path()) }
     }

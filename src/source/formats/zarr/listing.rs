@@ -8,7 +8,8 @@ use super::metadata::{ZarrMetadata, attributes};
 use super::ome;
 use crate::error::Result;
 use crate::source::formats::catalog::{
-    Description, ListedArray, Listing, child, is_hyperspy_signal, normalised, only, only_signal,
+    DescribingArrays, Description, ListedArray, Listing, child, is_hyperspy_signal, normalised,
+    only, only_signal,
 };
 
 #[derive(Default)]
@@ -16,6 +17,7 @@ struct GroupWalk {
     entries: Vec<ListedArray>,
     /// The arrays that could be meant, which leaves out scalars and xarray's coordinates.
     candidates: Vec<String>,
+    describing: DescribingArrays,
     /// The finest levels of the OME images, but not of their labels.
     images: HashSet<String>,
     seen: HashSet<PathBuf>,
@@ -31,6 +33,7 @@ pub(super) fn of_folder(folder: &Folder, name: &str) -> Result<Listing> {
     let named = own["default"].as_str().or(only(ome::finest_levels(&own)));
     let named = named.map(|it| normalised(Some(&child(name, it))));
     let named = named.filter(|path| walk.entries.iter().any(|entry| entry.path == *path));
+    walk.candidates.retain(|path| !walk.describing.has(path));
     let found = only(walk.candidates).or_else(|| only_signal(&walk.entries));
     let default = if complete { named.or(found) } else { named };
     Ok(Listing { entries: walk.entries, default })
@@ -44,6 +47,8 @@ impl GroupWalk {
             if array.numeric && !array.shape.is_empty() && !metadata.is_coordinate(folder) {
                 self.candidates.push(path.to_owned());
             }
+            let own = attributes(folder).unwrap_or_default();
+            self.describing.note(path, |name| Some(own.get(name)?.as_str()?.to_owned()));
             self.entries.push(ListedArray { path: path.to_owned(), array: Ok(array) });
         } else if self.seen.insert(folder.identity()?) {
             let (own, before) = (attributes(folder).unwrap_or_default(), self.images.len());
