@@ -118,6 +118,14 @@ def test_bin_carries_its_axes_and_marks_bins_with_missing_values():
         assert (found.units, found.energy.units) == ("counts", "keV")
 
 
+def test_bin_keeps_the_labels_of_an_axis_that_it_leaves_whole():
+    scan = xr.DataArray(sample((3, 2, 4)), {"side": ["left", "right"]}, ["x", "side", "e"], "data")
+    scan.to_netcdf("in.h5", engine="h5netcdf")
+    compute("bin", "in.h5::/data", "--factor=1,2")
+    with xr.open_datatree("out.h5", engine="h5netcdf") as tree:
+        assert_array_equal(tree["results"].to_dataset()["data"].side, ["left", "right"])
+
+
 def test_bin_refuses_what_does_not_fit():
     source = save(np.full((1, 2, 2), 2**63, "u8"))
     for factor, words in [

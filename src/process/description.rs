@@ -220,6 +220,10 @@ impl Description<'_> {
             let problem = format!("{input_len} elements do not make {len} bins of {factor}");
             return Err(self.mismatch(axis, problem));
         }
+        // Labels have no mean, but an axis that is left whole keeps them.
+        if factor == 1 {
+            return self.axis_like_input(axis, input_axis);
+        }
         self.described.axes.insert(axis, DescribedAxis::Binned(input_axis, factor));
         Ok(self)
     }
