@@ -204,11 +204,15 @@ def test_a_step_that_does_not_fit_is_refused_before_any_work(steps, status, caus
     assert not list(tmp_path.glob("out*"))
 
 
-def test_steps_that_want_other_values_of_one_input_are_refused():
-    job = ["copy", save(sample((3, 4), "i2")), "--also", "sum"]
+def test_a_copy_is_unpacked_beside_a_step_that_needs_physical_values():
+    values = sample((3, 4), "i2")
+    source = save(values)
     with h5py.File("data.h5", "r+") as file:
         file["data"].attrs["scale_factor"] = 0.5
-    assert "--values physical or" in run("plan", *job, status=2).stderr
-    found = compute(*job, "--values=physical")
-    assert_array_equal(found["sum_map"], found["data"].sum(1))
-    assert_array_equal(found["data"], sample((3, 4), "i2") / 2)
+    found = compute("copy", source, "--also", "sum")
+    assert_array_equal(found["data"], values / 2)
+    assert_array_equal(found["sum_map"], values.sum(1) / 2)
+    found = compute("copy", source, "--then", "sum", "--signal-axes=0", "--also", "copy")
+    assert_array_equal(found["copy_data"], values / 2)
+    assert_array_equal(found["map"], values.sum(0) / 2)
+    assert_array_equal(compute("copy", source, "--also", "copy")["copy_data"], values, strict=True)

@@ -189,3 +189,22 @@ def test_a_crash_in_an_earlier_stage_is_passed_and_then_mended():
     assert_array_equal(found["map"], np.delete(spectra, 4, 0).sum(0))
     os.unlink("broken")
     assert_array_equal(chain(retry_failed=True)["map"], spectra.sum(0))
+
+
+class OnStoredValues(sw.Process):
+    def setup(self, plan):
+        plan.stored_values()
+        plan.positions()
+        self.one = plan.output("one")
+
+    def unit_computation(self, unit):
+        unit.blank_output(self.one)[:] = 1
+
+
+def test_steps_that_want_other_values_of_one_input_are_refused():
+    with h5py.File("packed.h5", "w") as file:
+        file.create_dataset("data", data=np.ones((3, 4), "i2")).attrs["scale_factor"] = 0.5
+    job = {"also": OnStoredValues(), "workers": 0}
+    with pytest.raises(sw.UsageError, match="wants other values"):
+        sw.run("sum", "packed.h5", **job)
+    assert sw.run("sum", "packed.h5", values="physical", **job)["map"][0] == 2

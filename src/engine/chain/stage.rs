@@ -9,7 +9,7 @@ use crate::option::names::ALSO;
 use crate::process::{
     AnyProcess, Declaration, Domain, Kernel, Link, NextStage, SetUpStep, Step, StepResults, fuse,
 };
-use crate::source::{Inputs, IntermediateResult, Narrowing, Selection, signal_flags};
+use crate::source::{Inputs, IntermediateResult, Narrowing, Preference, Selection, signal_flags};
 
 /// It goes by the name and the parameters of all steps up to its end, since its results depend on those.
 #[derive(Clone, Copy)]
@@ -168,6 +168,11 @@ impl<'c> Stage<'c> {
                 }
                 return self.set_up_steps(inputs, numbers, narrower);
             }
+            if steps.first().is_some_and(|first| must_unpack_a_copy(first, &step)) {
+                let mut unpacking = so_far.clone();
+                unpacking.unpacks_copies = true;
+                return self.set_up_steps(inputs, numbers, &unpacking);
+            }
             steps.push(step);
         }
         Ok(steps)
@@ -303,4 +308,12 @@ fn check_same_units(first: &SetUpStep<'_>, other: &SetUpStep<'_>) -> Result<()> 
     };
     let (first, other) = (first.name, other.name);
     Err(Error::usage(format!("{first} and {other} cannot share a pass ({ALSO}), since {obstacle}")))
+}
+
+/// A copy would keep its input's packing, but an input is read in one way for all its steps.
+fn must_unpack_a_copy(first: &SetUpStep<'_>, other: &SetUpStep<'_>) -> bool {
+    let wanted = [first, other].map(|step| step.declared.reads.values);
+    wanted.contains(&Preference::BeyondAttributes)
+        && wanted.contains(&Preference::Physical)
+        && !other.declared.reads.is_input_plain
 }

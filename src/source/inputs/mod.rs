@@ -202,7 +202,8 @@ impl Inputs {
         narrowing: &Narrowing,
         takes: Option<(IntermediateResult, &MaskParts)>,
     ) -> Result<(Arc<Self>, Option<Arc<IntermediateResult>>)> {
-        self.cache.once(&format!("step {number} on {}", narrowing.key()), || {
+        let key = format!("step {number} on {}, {}", narrowing.key(), narrowing.unpacks_copies);
+        self.cache.once(&key, || {
             let (budget, earlier_passes) = (self.budget.clone(), self.earlier_passes.clone());
             let seed = self.seed.clone();
             let OutputFacts { stored_format, is_updated, .. } = self.output;

@@ -76,7 +76,12 @@ impl<'i> Reading<'i> {
         match self.inputs.options.values {
             Some(ValueKind::Physical) => Preference::Physical,
             Some(ValueKind::Stored) => Preference::Stored,
-            None => preference.unwrap_or_default(),
+            None => match preference.unwrap_or_default() {
+                Preference::BeyondAttributes if self.narrowing.unpacks_copies => {
+                    Preference::Physical
+                }
+                own => own,
+            },
         }
     }
 

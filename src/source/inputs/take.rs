@@ -199,10 +199,12 @@ pub(crate) struct Narrowing {
     pub(super) first_axis: Option<AxisSlice>,
     /// A flag for each position in the file, and their digest.
     pub(super) wanted: Option<(Arc<[bool]>, u128)>,
+    /// One of the steps needs physical values, so a copy among them has those too.
+    pub unpacks_copies: bool,
 }
 
 impl Narrowing {
-    /// Equal for equal ones.
+    /// Equal for those that keep the same positions.
     pub(crate) fn key(&self) -> String {
         format!("{:?} of {:?}", self.wanted.as_ref().map(|it| it.1), self.first_axis)
     }
