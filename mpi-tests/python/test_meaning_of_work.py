@@ -4,13 +4,13 @@ Every way of handing a result on must give the values, validity and coordinates 
 masked NumPy arrays do. SHARDWISE_COMBINATIONS sets the number of seeds.
 """
 
-import os
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 import shardwise as sw
 import xarray
+from combinations import SEEDS
 
 SHAPE = (7, 8, 8)
 # The type and the attributes of each kind of input, and the stored value that is missing.
@@ -117,7 +117,7 @@ def assert_gives(result, expected):
 
 
 @pytest.mark.filterwarnings("ignore:All-NaN", "ignore:Mean of empty")
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SHARDWISE_COMBINATIONS", 24))))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_every_way_of_handing_on_gives_the_same(seed):
     rng = np.random.default_rng(seed)
     source, first_options, given = draw_input(rng)

@@ -3,29 +3,25 @@
 SHARDWISE_COMBINATIONS asks for more seeds: `500` for so many, or `200:500` for those.
 """
 
-import os
+import itertools
 import pickle
 import shutil
 import sys
 from contextlib import chdir
-from itertools import combinations
 from pathlib import Path
 
 import hdf5plugin  # noqa: F401 (registers zstd and bitshuffle)
 import numpy as np
 import pytest
 import shardwise as sw
-from combinations import calls
+from combinations import SEEDS, USUAL_SEEDS, calls
+from combinations.files import NEW_FORMATS
 from combinations.jobs import FEATURES, draw_features, draw_job
 from combinations.scans import DIMS, pick
 from faults.journal import Outcome
 from faults.shim import Command, attempt
 from job_files import read, read_with_nan
 from launch import ROOT, run
-
-USUAL_SEEDS = range(24)
-ASKED = os.environ.get("SHARDWISE_COMBINATIONS")
-SEEDS = range(*map(int, ASKED.split(":"))) if ASKED else USUAL_SEEDS
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -81,13 +77,33 @@ def assert_right(job, output):
         for name, expected in job.expected.items():
             assert found[name].shape == expected.shape, name
             np.testing.assert_allclose(found[name], expected, 1e-6, 1e-6, err_msg=name)
+    # The axis of the groups takes the name of their coordinate.
+    inherited = {*DIMS, "station"} - {job.labels}
     for name, expected in job.expected.items():
         axes = dict(zip(expected.dims, labelled[name].dims, strict=True))
         for label, values in expected.coords.items():
-            is_of_input = label.removesuffix("_in_input") in DIMS and values.ndim
+            is_of_input = label.removesuffix("_in_input") in inherited and values.ndim
             if label.startswith("group") or (is_of_input and "labels" in job.features):
                 found = labelled[name][axes.get(label, label)]
                 np.testing.assert_array_equal(found, values, f"{label} of {name}")
+
+
+def assert_has_its_features(job):
+    """Those that its command shows. The test itself sees to the others."""
+    options = job.options
+    shown = {
+        "labels": isinstance(options.get("select"), dict),
+        "lazy": job.lazy_way,
+        "missing": job.storage.attributes
+        or {*options} & {"invalid", "flags", "mask", "signal_mask"},
+        "groups": "by" in options,
+        "taking": "take" in options,
+        "stages": any("signal_axes" in it.flags for it in job.steps),
+        "passes": any(it.takes_passes for it in job.steps),
+        "update": "update" in options,
+        "new format": job.storage.kind in NEW_FORMATS,
+    }
+    assert {name for name, it in shown.items() if it} == job.features & {*shown}
 
 
 def bits(output):
@@ -102,6 +118,7 @@ def test_a_drawn_job_gives_the_right_numbers_and_the_same_bits(seed, monkeypatch
     # An update cuts its units where the earlier ones end, which an earlier kill can change.
     is_killed_early = {"kill", "update"} <= features and rng.random() < 0.3
     job = draw_job(seed, has_exact_sums=is_killed_early)
+    assert_has_its_features(job)
     first, last = pick(rng, [(2, 1), (1, 2), (3, 2), (2, 3)]) if "ranks" in features else (1, 1)
     print(sorted(features), first, last, is_killed_early, job.lazy_way, job.loaded, *job.words())
     calm, disturbed, output = Path("calm").resolve(), Path("job").resolve(), job.options["output"]
@@ -132,5 +149,5 @@ def test_a_drawn_job_gives_the_right_numbers_and_the_same_bits(seed, monkeypatch
 
 def test_the_usual_seeds_draw_every_pair_of_features():
     drawn = [draw_features(seed) for seed in USUAL_SEEDS]
-    lacking = [pair for pair in combinations(FEATURES, 2) if not any({*pair} <= it for it in drawn)]
-    assert not lacking
+    pairs = itertools.combinations(FEATURES, 2)
+    assert not [pair for pair in pairs if not any({*pair} <= it for it in drawn)]

@@ -250,8 +250,9 @@ def is_image(result):
 
 def draw_output(rng, job, positions, by_position):
     features, options = job.features, job.options
-    has_image = any(is_image(it) for name, it in job.expected.items())
-    options["output"] = pick(rng, ["out.h5", "out.h5", "out.zarr", *["out.ome.zarr"] * has_image])
+    has_image = any(is_image(it) for it in job.expected.values())
+    outputs = ["out.h5", "out.h5", "out.zarr", *["out.ome.zarr"] * 2 * has_image]
+    options["output"] = pick(rng, outputs)
     options["compression"] = pick(rng, ["none", "none", "gzip:1", "zstd:1", "bitshuffle"])
     if "writing once" in features:
         require(any(4 * it.size > 1 << 20 for it in by_position))
