@@ -30,21 +30,26 @@ def workers_end():
     sw.end_workers()
 
 
+def workers_for(ranks):
+    """Each takes a second to import xarray and dask."""
+    return 0 if ranks == 1 else 2
+
+
 def command_for(job, ranks):
     if "lazy" not in job.features:
         return Command(tuple(job.words()), ranks=ranks if ranks > 1 else None)
     Path("call.pickle").write_bytes(pickle.dumps(job.python_arguments()))
     script = f"import sys; sys.path.append({str(ROOT / 'mpi-tests/support')!r})\n"
     script += "from combinations.calls import main; main()"
-    workers = ranks if ranks > 1 else 0
-    return Command(("-c", script, "../call.pickle", workers), sys.executable, has_workers=True)
+    arguments = "-c", script, "../call.pickle", workers_for(ranks)
+    return Command(arguments, sys.executable, has_workers=True)
 
 
 def finish(job, folder, ranks=1):
     """Returns the calls that it has made on its files, where the shim can see them."""
     if "lazy" in job.features:
         with chdir(folder):
-            return calls.call(*job.python_arguments(), workers=ranks if ranks > 1 else 0)
+            return calls.call(*job.python_arguments(), workers=workers_for(ranks))
     ended = attempt(command_for(job, ranks), folder)
     assert ended.status == 0, ended.stderr
     return ended.calls
@@ -53,7 +58,8 @@ def finish(job, folder, ranks=1):
 def kill(job, folder, ranks, rng, call_count=None):
     """Kills the job at a drawn call. If it has made too few, it is put back and tried again."""
     before, share = shutil.copytree(folder, "before"), rng.uniform(0.1, 1)
-    call_count, mode = call_count or 120, pick(rng, ["kill", "tear"])
+    guess = 120 if "checkpoint_interval" in job.options else 40
+    call_count, mode = call_count or guess, pick(rng, ["kill", "tear"])
     while True:
         number = int(share * call_count) + 1
         ended = attempt(command_for(job, ranks), folder, mode, number)

@@ -52,6 +52,7 @@ class Job:
     earlier: xarray.Dataset | None = None
     steps: list = field(default_factory=list)
     expected: dict = field(default_factory=dict)
+    has_image: bool = False
     lazy_way: str = ""
     loaded: list = field(default_factory=list)
 
@@ -222,6 +223,9 @@ def draw_steps(rng, job, values):
     require(grouped == ("groups" in features))
     require(any(it.takes_passes for it in job.steps) == ("passes" in features))
 
+    # The image of an OME-Zarr is a result of the last stage.
+    finals = [own | totals for _, own, totals in made[length - 1 :]]
+    job.has_image = any(is_image(it) for results in finals for it in results.values())
     job.expected, last = {}, {}
     for number, (step, by_position, totals) in enumerate(made):
         prefix = "" if number == length - 1 else f"{step.process}_"
@@ -250,8 +254,7 @@ def is_image(result):
 
 def draw_output(rng, job, positions, by_position):
     features, options = job.features, job.options
-    has_image = any(is_image(it) for it in job.expected.values())
-    outputs = ["out.h5", "out.h5", "out.zarr", *["out.ome.zarr"] * 2 * has_image]
+    outputs = ["out.h5", "out.h5", "out.zarr", *["out.ome.zarr"] * 2 * job.has_image]
     options["output"] = pick(rng, outputs)
     options["compression"] = pick(rng, ["none", "none", "gzip:1", "zstd:1", "bitshuffle"])
     if "writing once" in features:
