@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import shardwise as sw
 import xarray
-from combinations import SEEDS
+from combinations import seeds
 
 SHAPE = (7, 8, 8)
 # The type and the attributes of each kind of input, and the stored value that is missing.
@@ -117,7 +117,7 @@ def assert_gives(result, expected):
 
 
 @pytest.mark.filterwarnings("ignore:All-NaN", "ignore:Mean of empty")
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(range(24)))
 def test_every_way_of_handing_on_gives_the_same(seed):
     rng = np.random.default_rng(seed)
     source, first_options, given = draw_input(rng)

@@ -14,7 +14,7 @@ import hdf5plugin  # noqa: F401 (registers zstd and bitshuffle)
 import numpy as np
 import pytest
 import shardwise as sw
-from combinations import SEEDS, USUAL_SEEDS, calls
+from combinations import calls, seeds
 from combinations.files import NEW_FORMATS
 from combinations.jobs import FEATURES, draw_features, draw_job
 from combinations.scans import DIMS, pick
@@ -22,6 +22,9 @@ from faults.journal import Outcome
 from faults.shim import Command, attempt
 from job_files import read, read_with_nan
 from launch import ROOT, run
+
+# They have every pair of features, in few of the jobs that start Python, which are slow.
+USUAL_SEEDS = [0, 1, 2, 4, 6, 7, 11, 12, 13, 14, 15, 17, 18, 19, 20, 21, 25, 58, 65, 81]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -116,7 +119,7 @@ def bits(output):
     return {name: (it.dtype, it.shape, it.tobytes()) for name, it in read(output).items()}
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(USUAL_SEEDS))
 def test_a_drawn_job_gives_the_right_numbers_and_the_same_bits(seed, monkeypatch):
     # Workers stay only while the environment does, and take long to import xarray.
     monkeypatch.delenv("PYTEST_CURRENT_TEST")

@@ -6,7 +6,8 @@ options, and `calls` starts a job from Python.
 
 import os
 
-USUAL_SEEDS = range(24)
-# `500` asks for so many seeds, and `200:500` for those.
-_ASKED = os.environ.get("SHARDWISE_COMBINATIONS")
-SEEDS = range(*map(int, _ASKED.split(":"))) if _ASKED else USUAL_SEEDS
+
+def seeds(usual):
+    """SHARDWISE_COMBINATIONS asks for others: `500` for so many, or `200:500` for those."""
+    asked = os.environ.get("SHARDWISE_COMBINATIONS")
+    return range(*map(int, asked.split(":"))) if asked else usual

@@ -220,6 +220,9 @@ def draw_steps(rng, job, values):
         made.append((step, by_position, totals))
         values = after if number < length - 1 else values
     job.steps = [it[0] for it in made]
+    # Which of two like steps gets a number in its results' names depends on the stages.
+    earlier = [it.process for it in job.steps[: length - 1]]
+    require(not any(it.process in earlier for it in job.steps[length:]))
     require(grouped == ("groups" in features))
     require(any(it.takes_passes for it in job.steps) == ("passes" in features))
 

@@ -187,6 +187,8 @@ def in_groups(process, values, flags):
 def compute(name, flags, values, number):
     """A step's results for each position, its totals, and the values that it hands on."""
     if values.is_grouped:
+        # Once an axis is binned, its labels fit no more.
+        require(values.labels.sizes.items() <= values.wanted.sizes.items())
         has_label = values.labels.notnull() & (values.labels.astype(str) != "")
         values = replace(values, wanted=values.wanted & has_label)
         by_position, totals = in_groups(PROCESSES[name], values, flags)
