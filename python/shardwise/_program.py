@@ -36,7 +36,7 @@ def _naming_flags() -> Iterator[None]:
 def main_of(kind: type[ProcessBase], arguments: Sequence[str] | None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     hook = bare_hook(kind)
-    hook.about, hook.flags = inspect.cleandoc(vars(kind)["__doc__"] or ""), _fields.flags_of(kind)
+    hook.about, hook.flags = inspect.cleandoc(kind.__doc__ or ""), _fields.flags_of(kind)
     hook.flags.append(_fields.flag(_WORKERS, _WORKERS_HELP))
     script = sys.modules["__main__"].__spec__
     program = [sys.executable, *(["-m", script.name] if script else [os.path.abspath(sys.argv[0])])]
