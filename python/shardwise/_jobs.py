@@ -10,6 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from . import _each, _errors, _native, _trials, _workers
 from ._call import Call
 from ._display import Display
@@ -21,6 +23,7 @@ from ._overwrite import replaces
 from ._results import Result
 from ._shared_arguments import sharing_arguments
 from ._stops import STOPPED_STATUS, Stops
+from ._values import as_array
 
 _REASONS_SHOWN = 5
 _OTHER_CONTENTS = "is an array with other contents"
@@ -106,6 +109,11 @@ def _with_arrays(
         if arrays.has_labels and may_match and may_hold_old_job(output, options):
             # 0.2.0 kept no labels, and its job goes on without them.
             copies_lazy, labelled = True, ending
+        elif refusal and _may_match_flags(refusal["message"], job[2], output, options):
+            # 0.2.0 gave a masked array's mask as flags, and its job goes on so.
+            masked: Any = job[2]
+            options = {**options, "flags": np.ma.getmaskarray(masked)}
+            job = (*job[:2], as_array(masked, "the array"), output)
         elif refusal and MUST_BE_COPIED in refusal["message"]:
             if not (is_new or replaces(options)):
                 refusal["message"] += "; overwrite=True starts again with a copy"
@@ -133,6 +141,13 @@ def _may_match_a_copy(refusal: str, output: str | None) -> bool:
         paths = [stored["input"] or "", *(it["path"] for it in stored.get("other_inputs", ()))]
         return not any(re.match(r"array-\w+\W+lazy", os.path.basename(it)) for it in paths)
     return False
+
+
+def _may_match_flags(
+    refusal: str, input: object, output: str | None, options: dict[str, Any]
+) -> bool:
+    lacks_flags = "read with flags" in refusal and options.get("flags") is None
+    return lacks_flags and np.ma.isMaskedArray(input) and may_hold_old_job(output, options)
 
 
 def _launchers_ranks() -> Any:

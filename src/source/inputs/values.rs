@@ -38,7 +38,9 @@ impl Reading<'_> {
         let (options, is_main) = (&self.inputs.options, matches!(role, Role::Main));
         let stored = selection.source.clone();
         let (info, all) = (stored.info(), &stored.description().values);
-        if all.is_ragged && matches!(role, Role::Main | Role::Aligned(_)) {
+        // A job of an older format has begun on the rows, and ends on them.
+        let is_older = self.inputs.output.stored_format.is_some_and(|it| it < 3);
+        if all.is_ragged && !is_older && matches!(role, Role::Main | Role::Aligned(_)) {
             return Err(ragged_input(&info.path));
         }
         let mut declared = match self.values() {
