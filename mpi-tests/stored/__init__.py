@@ -8,6 +8,8 @@ import os
 import tarfile
 from pathlib import Path
 
+import h5py
+import numpy as np
 from stores import INDEX
 
 ARCHIVE = Path(__file__).with_name("format-1.tar.xz")
@@ -101,6 +103,43 @@ FORMAT_2 = {
     },
 }
 
+FILES_ARCHIVE = Path(__file__).with_name("format-2-files.tar.xz")
+# The arguments and output of jobs that would be read or written otherwise if they began today.
+# Each is stored whole, killed while it computes, and killed just before its output appears.
+FILES = {
+    "flats-between": ("flat-field tomo.h5::/entry/data/data --image-key=tomo.h5::/key", "out.h5"),
+    "mib": ("com scan.mib", "out.h5"),
+    "tiff-sized": ("stats sized.tif --signal-axes=-2,-1", "out.h5"),
+    "tiff-channels": ("stats channels.tif --signal-axes=-2,-1", "out.zarr"),
+    "mrc": ("bin map.mrc --factor=2 --then=sum --signal-axes=0", "out.h5"),
+    "rows": ("sum lists.h5::/results/found", "out.h5"),
+    "ome-name": ("copy map.mrc", "out.ome.zarr"),
+}
+STATES = ["whole", "computing", "merging"]
+# One unit after another, each with a commit, so that a kill finds some done.
+IN_STEPS = "--unit-size=2 --threads=1 --checkpoint-interval=0"
+
+FORMAT_3_ARCHIVE = Path(__file__).with_name("format-3.tar.xz")
+PARTS = "part_*.h5::/frames --signal-axes=1,2"
+LARGE = "large.h5::/data --signal-axes=1,2"
+# The program, arguments and output of jobs that are stored in each of the STATES.
+FORMAT_3 = {
+    "groups": ("shardwise", f"stats {PARTS} --by=part_*.h5::/kind --update", "out.h5"),
+    "taking": ("shardwise", f"sum {PARTS} --take=part_*.h5::/is_hit --update", "out.h5"),
+    "passes": ("shardwise", f"pca {PARTS} --components=2", "out.h5"),
+    "series": ("shardwise", f"quantile {PARTS} --q=0.5 --by=part_*.h5::/kind", "out.h5"),
+    "stages": (
+        "shardwise",
+        f"bin {PARTS} --factor=2 --also=com --then=sum --signal-axes=0",
+        "out.h5",
+    ),
+    "ragged": ("trial", "lists part_*.h5::/rows --above=50 --update", "out.h5"),
+    "once": ("shardwise", f"copy {LARGE} --delete-shards --compression=gzip", "out.h5"),
+    "once-image": ("shardwise", f"copy {LARGE} --compression=zstd", "out.ome.zarr"),
+    # This one was complete on the first two parts, before the third came.
+    "updated": ("shardwise", f"sum {PARTS} --update", "out.h5"),
+}
+
 ANALYSES_ARCHIVE = Path(__file__).with_name("format-3-analyses.tar.xz")
 # Half done, in their last pass. Until a release has format 3, a change to it may write these anew.
 ANALYSES = {
@@ -110,12 +149,22 @@ ANALYSES = {
 }
 
 HOOKS_ARCHIVE = Path(__file__).with_name("python-hooks.tar.xz")
+MASKED_ARCHIVE = Path(__file__).with_name("format-2-masked.tar.xz")
+FORMAT_3_HOOKS_ARCHIVE = Path(__file__).with_name("format-3-python.tar.xz")
 
 # A chain that is stored half way through its first stage.
 FIRST_STAGE = ["rows", "in.h5::/data", "--unit-size=4", "--then=sum", "--signal-axes=0"]
 
 # Each store has three parts of 2 × 3, which examples/store_worker.rs fills.
 GRADUAL_MERGE = ("store", "merge", INDEX, "--delete-as-it-goes")
+
+
+def save_part(number: int, shift: int = 0) -> None:
+    """One file of PARTS. No random generator makes it, since those may change."""
+    frames = ((np.arange(96) + 96 * number + shift) ** 2 % 101).astype("u2").reshape(4, 4, 6)
+    with h5py.File(f"part_{number}.h5", "w") as file:
+        file.update(frames=frames, rows=frames[:, 0, :5] + 1, is_hit=np.arange(4) != number % 4)
+        file["kind"] = np.array([b"ore", b"glass", b"glass", b"ore"])
 
 
 def set_times(folder: Path) -> None:
@@ -126,9 +175,13 @@ def set_times(folder: Path) -> None:
 def unpack(name: str, path: Path = ARCHIVE) -> None:
     """Puts the inputs, and the contents of the archive's folder `name`, in the current folder."""
     with tarfile.open(path) as archive:
-        for member in filter(tarfile.TarInfo.isfile, archive):
+        for member in archive:
             folder, _, file = member.name.partition("/")
             if folder == name or (folder == "inputs" and not name.startswith("store")):
-                Path(file).parent.mkdir(parents=True, exist_ok=True)
-                Path(file).write_bytes(archive.extractfile(member).read())
+                if member.isdir():
+                    Path(file).mkdir(exist_ok=True)
+                elif member.islnk():
+                    os.link(member.linkname.partition("/")[2], file)
+                else:
+                    Path(file).write_bytes(archive.extractfile(member).read())
     set_times(Path())

@@ -1,4 +1,4 @@
-"""The Python jobs that 0.2.0 has stored, on Python 3.11. An edit would make them other jobs."""
+"""The Python jobs that releases have stored, on Python 3.11. An edit would make them other jobs."""
 
 CELL = """
 import dataclasses, enum, functools, os, re, threading
@@ -63,8 +63,76 @@ calls = dict(
 )
 """
 
+MASKED_CELL = """
+import functools, os
+import numpy as np
+import shardwise as sw
 
-def calls(gain=2):
+def total(row):
+    if np.nanmax(row) > 7 and os.path.exists("stop"):
+        raise ValueError("half done")
+    return np.nansum(row) * {gain}
+
+values = np.load("in.npy")
+arrays = dict(
+    floats=np.ma.masked_equal(values, 3),
+    integers=np.ma.masked_equal(values.astype("i2"), 3),
+)
+common = dict(workers=0, unit_size=2, threads=1, checkpoint_interval=0, quiet=True)
+calls = dict((name, functools.partial(sw.map, total, it, **common)) for name, it in arrays.items())
+"""
+
+FORMAT_3_CELL = """
+import functools, os
+import numpy as np, xarray
+import shardwise as sw
+
+GAIN = {gain}
+
+def checked(rows):
+    if np.max(rows) > 7 and os.path.exists("stop"):
+        raise ValueError("half done")
+    return rows
+
+def scaled(row):
+    return checked(row) * GAIN
+
+def survey(row, offset):
+    return dict(
+        scaled=xarray.DataArray(scaled(row) + offset, dict(end=[0, 1])),
+        large=sw.Ragged(row[row > 2]),
+        mean=sw.Mean(row),
+    )
+
+class Centred(sw.Process):
+    def setup(self, plan):
+        self.rows, self.mean = plan.positions(), plan.handed_on("mean")
+        self.result, self.total = plan.output("result", 2), plan.sum("total", 2)
+
+    def unit_computation(self, unit):
+        rows = unit.get(self.rows)
+        unit.add(self.total, rows.sum(0))
+        unit.put(self.result, rows if self.mean is None else GAIN * (checked(rows) - self.mean))
+
+    def finish(self, totals):
+        if self.mean is None:
+            totals.another_pass().hand_on("mean", totals.get(self.total) / totals.done())
+
+values = np.load("in.npy")
+days = xarray.date_range("2011-01-29", periods=len(values))
+array = xarray.DataArray(values, dict(time=days), ("time", "x"), "sst")
+lazy = array.chunk(time=2) + 0
+common = dict(workers=0, unit_size=2, threads=1, checkpoint_interval=0, quiet=True)
+labelled = dict(by="time.month", setup=lambda: dict(offset=1), update=True)
+calls = dict(
+    labelled=functools.partial(sw.map, survey, array, **labelled, **common),
+    lazy=functools.partial(sw.map, scaled, lazy, update=True, **common),
+    passes=functools.partial(Centred().run, "in.npy", **common),
+)
+"""
+
+
+def calls(gain=2, cell=CELL):
     namespace = {"__name__": "__main__"}
-    exec(CELL.format(gain=gain), namespace)
+    exec(cell.format(gain=gain), namespace)
     return namespace["calls"]

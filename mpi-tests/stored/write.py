@@ -8,6 +8,7 @@ It works in namespaces of its own, so that the files record no real path or host
 """
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -19,7 +20,9 @@ from functools import partial
 from pathlib import Path
 
 import h5py
+import mrcfile
 import numpy as np
+import tifffile
 import trial
 import zarr
 from faults.disk import Disk, write_tree
@@ -28,25 +31,35 @@ from job_files import FOLDER, OUT, shards
 from launch import run
 from scans import save_master
 from stores import INDEX, create, part
+from writers import mib_bytes
 
 from . import (
     ANALYSES,
     ANALYSES_ARCHIVE,
     ARCHIVE,
     FAILED,
+    FILES,
+    FILES_ARCHIVE,
     FIRST_STAGE,
     FORMAT_2,
     FORMAT_2_ARCHIVE,
+    FORMAT_3,
+    FORMAT_3_ARCHIVE,
+    FORMAT_3_HOOKS_ARCHIVE,
     FRAMES,
     FRAMES_ARCHIVE,
     GRADUAL_MERGE,
     HALF_DONE,
     HOOKS_ARCHIVE,
+    IN_STEPS,
     MASKED,
+    MASKED_ARCHIVE,
     ROWS,
     SCANS,
     SCANS_ARCHIVE,
+    STATES,
     hooks,
+    save_part,
     set_times,
 )
 
@@ -85,6 +98,63 @@ def write_scans() -> None:
     with h5py.File("in.h5", "w") as file:
         file["packed"] = np.arange(-1, 23, dtype="i2").reshape(8, 3)
         file["packed"].attrs.update(scale_factor=0.5, _FillValue=np.int16(-1))
+
+
+def write_files() -> None:
+    frames = (np.arange(12 * 4 * 6) ** 2 % 101 + 100).astype("u2").reshape(12, 4, 6)
+    key = np.array([2, 1, 0, 0, 0, 1, 1, 0, 0, 0, 0, 1])
+    with h5py.File("tomo.h5", "w") as file:
+        file["key"] = key
+        group = file.create_group("entry/data")
+        group.attrs.update(NX_class="NXdata", signal="data")
+        group["data"] = frames + np.array([0, 200, -90])[key, None, None]
+        group["rotation_angle"] = np.arange(12.0) * 15
+    Path("scan.mib").write_bytes(mib_bytes(frames))
+    Path("scan.hdr").write_text("HDR,\t\r\nScanX:\t4\r\nScanY:\t3\r\nEnd\t")
+    sized = dict(imagej=True, resolution=(4, 4))
+    tifffile.imwrite("sized.tif", frames, **sized, metadata=dict(axes="ZYX", unit="um", spacing=2))
+    tifffile.imwrite(
+        "channels.tif", frames.reshape(6, 2, 4, 6), **sized, metadata=dict(axes="TCYX")
+    )
+    mrcfile.write("map.mrc", frames, voxel_size=1.5)
+    np.save("rows.npy", frames[:6, 0, :5])
+    run(*"run lists rows.npy --above=160 -o lists.h5 --delete-shards".split(), program="trial")
+    os.remove("rows.npy")
+
+
+def write_parts() -> None:
+    for number in [1, 2, 3]:
+        save_part(number)
+    # Only a result of over 1 MiB is written once. Regular values keep the archive small.
+    frame, row, _ = np.ogrid[:8, :130, :128]
+    with h5py.File("large.h5", "w") as file:
+        file["data"] = np.broadcast_to(frame + row // 64 / 4, (8, 130, 128))
+
+
+def in_state(program: str, arguments: str, output: str, state: str) -> None:
+    """Runs the job to its end, or kills it at one of its calls to the file system."""
+    command = Command(("run", *f"{arguments} {IN_STEPS}".split(), "-o", output), program)
+    folder, start = Path.cwd(), TOP / "start"
+    subprocess.run(["cp", "-a", folder, start], check=True)
+    whole = attempt(command, folder)
+    assert whole.status == 0, whole.stderr
+    if state != "whole":
+        calls = list(enumerate(whole.calls, 1))
+        commits = [at for at, call in calls if re.fullmatch(r"SYNC of shard-.*\.h5", str(call))]
+        published = [at for at, call in calls if call.target == folder / output]
+        at = published[-1] if state == "merging" else commits[-3]
+        for path in folder.iterdir():
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        subprocess.run(["cp", "-aT", start, folder], check=True)
+        assert attempt(command, folder, "kill", at).status != 0
+    shutil.rmtree(start)
+
+
+def updated(state: str) -> None:
+    Path("part_3.h5").rename("later")
+    in_state(*FORMAT_3["updated"], "whole")
+    Path("later").rename("part_3.h5")
+    in_state(*FORMAT_3["updated"], state)
 
 
 def drop_last_shard() -> None:
@@ -140,12 +210,12 @@ def half_merged_store() -> None:
     attempt(command, folder, "kill", 1 + calls.index(f"REMOVE of {part(1)}"))
 
 
-def python_jobs(state: str) -> None:
+def python_jobs(state: str, cell: str = hooks.CELL) -> None:
     import shardwise
 
     if state == "half":
         Path("stop").touch()
-    for name, call in hooks.calls().items():
+    for name, call in hooks.calls(cell=cell).items():
         with suppress(shardwise.HookError):
             call(f"{name}.h5", delete_shards=state == "merged")
     Path("stop").unlink(missing_ok=True)
@@ -211,8 +281,25 @@ def main() -> None:
     }
     folders["first-stage"] = partial(trial.run, *FIRST_STAGE, *trial.IN_ORDER, error=[20], status=1)
     write_archive(FORMAT_2_ARCHIVE, write_inputs_with_frames, folders)
-    folders = {state: partial(python_jobs, state) for state in ["half", "whole", "merged"]}
-    write_archive(HOOKS_ARCHIVE, partial(np.save, "in.npy", np.arange(12.0).reshape(6, 2)), folders)
+    folders = {
+        f"{name}-{state}": partial(in_state, "shardwise", *job, state)
+        for name, job in FILES.items()
+        for state in STATES
+    }
+    write_archive(FILES_ARCHIVE, write_files, folders)
+    folders = {
+        f"{name}-{state}": partial(updated if name == "updated" else partial(in_state, *job), state)
+        for name, job in FORMAT_3.items()
+        for state in STATES
+    }
+    write_archive(FORMAT_3_ARCHIVE, write_parts, folders)
+    for path, cell in [
+        (HOOKS_ARCHIVE, hooks.CELL),
+        (MASKED_ARCHIVE, hooks.MASKED_CELL),
+        (FORMAT_3_HOOKS_ARCHIVE, hooks.FORMAT_3_CELL),
+    ]:
+        folders = {it: partial(python_jobs, it, cell) for it in ["half", "whole", "merged"]}
+        write_archive(path, partial(np.save, "in.npy", np.arange(12.0).reshape(6, 2)), folders)
 
 
 if __name__ == "__main__":
