@@ -9,6 +9,7 @@ pub mod frames;
 pub mod jobs;
 pub mod labels;
 pub mod lists;
+pub mod live;
 pub mod passes;
 pub mod positions;
 pub mod quantiles;
