@@ -53,7 +53,7 @@ impl std::ops::Sub for Point {
     type Output = f64;
 
     fn sub(self, other: Self) -> f64 {
-        (self.0 - other.0) as f64 + (self.1 - other.1)
+        self.0.saturating_sub(other.0) as f64 + (self.1 - other.1)
     }
 }
 
