@@ -6,8 +6,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from job_files import FOLDER
+from job_files import FOLDER, read
 from launch import run, tight
+from oracles import xr
 from results import assert_same_bits, compute, read_results, save
 
 PEAK = ["/usr/bin/time", "--quiet", "--append", "--output=peaks", "--format=%M"]
@@ -164,3 +165,11 @@ def test_a_missing_integer_gets_a_mark_that_no_group_has(taken):
         else:
             assert list(file["max_missing"][...].sum(1)) == [256, 0, 0]
     run("verify", "out.h5")
+
+
+def test_three_stages_read_the_strings_of_one_netcdf_file():
+    np.save("in.npy", np.arange(12.0).reshape(4, 3))
+    xr.DataArray(["ore", "glass", "ore", "glass"], name="kind").to_netcdf("kinds.nc")
+    steps = ["--then=copy", "--signal-axes=0", "--then=sum", "--signal-axes=1"]
+    run("run", "copy", "in.npy", "--by=kinds.nc::kind", *steps, "-o", "out.h5")
+    np.testing.assert_array_equal(read("out.h5")["total"], [[12, 14, 16], [6, 8, 10]])

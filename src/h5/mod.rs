@@ -69,8 +69,8 @@ pub(crate) use references::{
 };
 pub(crate) use storage::{ChunkAddress, StoredFilter, chunk_address, filters};
 pub(crate) use strings::{
-    holds_strings, read_names_attribute, read_strings, read_strings_attribute, read_strings_in,
-    write_strings,
+    chunk_of_strings, holds_strings, read_names_attribute, read_strings, read_strings_attribute,
+    read_strings_in, write_strings,
 };
 pub(crate) use writers::{WriterMark, check_no_writer, flush_own_writes, is_swmr, writer_mark};
 

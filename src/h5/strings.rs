@@ -59,6 +59,25 @@ pub(crate) fn read_strings_in(dataset: &Dataset, region: &Region) -> Result<Vec<
     }
 }
 
+/// The chunk shape of a dataset of strings.
+///
+/// A dataset that is open twice remembers the file that it was last read through. If that is closed
+/// by now, libhdf5 1.10 crashes as it converts the fill value. So this first reads nothing.
+pub(crate) fn chunk_of_strings(dataset: &Dataset) -> Result<Option<Vec<usize>>> {
+    let (dtype, space) = (dataset.dtype().plain()?, dataset.space().plain()?);
+    Ok(hdf5::sync::sync(|| {
+        let (mut unused, none) = ([0_u64; 2], space.id());
+        // SAFETY: the handles are open, and with nothing selected nothing is written.
+        unsafe {
+            if hdf5_sys::h5s::H5Sselect_none(none) >= 0 {
+                let (target, default) = (unused.as_mut_ptr().cast(), hdf5_sys::h5p::H5P_DEFAULT);
+                hdf5_sys::h5d::H5Dread(dataset.id(), dtype.id(), none, none, default, target);
+            }
+        }
+        dataset.chunk()
+    }))
+}
+
 pub(crate) fn holds_strings(dataset: &Dataset) -> bool {
     use TypeDescriptor::{FixedAscii, FixedUnicode, VarLenAscii, VarLenUnicode};
     let stored = dataset.dtype().and_then(|stored| stored.to_descriptor());

@@ -59,7 +59,8 @@ pub(in crate::source::formats) fn open_texts(path: &ArrayPath) -> Result<Option<
 }
 
 fn check_chunks(dataset: &hdf5::Dataset) -> Result<()> {
-    let (chunk, size) = (dataset.chunk().unwrap_or_default(), dataset.dtype().plain()?.size());
+    let chunk = h5::chunk_of_strings(dataset)?.unwrap_or_default();
+    let size = dataset.dtype().plain()?.size();
     if checked_bytes(&chunk, size).is_none_or(|bytes| bytes > MAX_TEXT_BYTES) {
         let chunk = shape_text(&chunk);
         return Err(Error::input(format!("its chunks, {chunk}, are past the limit of 64 MiB")));
