@@ -75,4 +75,20 @@ def test_flats_that_were_never_written_are_in_no_mean(end):
     for options in [[], ["--absent=skip"], ["--follow", "--idle=0"]]:
         run(*job, "--overwrite", *options)
         with h5py.File("out.h5") as out:
+            assert "stopped early" in out.attrs["stopped_early"]
             np.testing.assert_allclose(out["results/data"], expected, rtol=1e-6)
+
+
+def test_blank_flats_at_the_end_are_left_out_but_a_counters_blank_darks_are_not():
+    frames, key = frames_of(9), np.array([2, 2, 1, 1, 1, 0, 1, 1, 1])
+    frames[[0, 1, 3, 7, 8]] = 0
+    frames[0, 0, 0] = 1
+    with h5py.File("scan.h5", "w") as file:
+        file.update(data=frames, key=key)
+    job = ["run", "flat-field", "scan.h5::/data", "--image-key=::/key", "-o", "out.h5"]
+    for options, flats in [([], [2, 3, 4, 6]), (["--absent=fill"], [2, 3, 4, 6, 7, 8])]:
+        assert ("last 2 frame(s)" in run(*job, "--overwrite", *options).stderr) == (not options)
+        dark = frames[:2].mean(0)
+        expected = (frames[5] - dark) / (frames[flats].mean(0) - dark)
+        with h5py.File("out.h5") as out:
+            np.testing.assert_allclose(out["results/data"][0], expected, rtol=1e-6)

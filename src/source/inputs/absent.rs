@@ -92,12 +92,16 @@ impl Inputs {
     /// The end of a scan that stopped early, if the selection reaches into that and nothing else
     /// says what it is.
     pub(super) fn tail_of(&self, array: &Selection, notes: &mut Notes) -> Option<Tail> {
-        let tail = self.options.absent.is_none().then(|| Tail::of(array))??;
+        let absent = self.options.absent;
+        let tail = matches!(absent, None | Some(Absent::Skip)).then(|| Tail::of(array))??;
         let path = &array.source.info().path;
         let text = format!("{path} stopped early: {}", tail.text(&array.source.info().shape));
-        notes.warn(format!("{text}, and that counts as missing"));
+        if absent.is_none() {
+            notes.warn(format!("{text}, and that counts as missing"));
+        }
+        // The scan has stopped early also where `--absent skip` masks its end.
         notes.add_shortfall(text);
-        Some(tail)
+        absent.is_none().then_some(tail)
     }
 
     /// Refuses a selection in which something is absent, or says what is done about it.

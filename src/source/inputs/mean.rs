@@ -16,6 +16,39 @@ use crate::array::{Region, bytes_of, shape_text};
 use crate::error::{Context, Error, Result};
 use crate::source::{Absences, Absent, ArrayPath, Selection, Span};
 
+/// The sum and the count of each element's valid values.
+struct FrameTotal {
+    sums: Vec<f64>,
+    counts: Vec<u32>,
+}
+
+impl FrameTotal {
+    /// A frame that expects so many counts is blank by chance once in 10¹³.
+    const MANY_COUNTS: f64 = 30.0;
+
+    fn add(&mut self, values: &[f64]) {
+        for ((sum, count), value) in self.sums.iter_mut().zip(&mut self.counts).zip(values) {
+            if !value.is_nan() {
+                (*sum, *count) = (*sum + value, *count + 1);
+            }
+        }
+    }
+
+    /// NaN where nothing is valid.
+    fn mean(&self) -> impl Iterator<Item = f64> {
+        let mean = |(sum, &count): (&f64, &u32)| {
+            if count == 0 { f64::NAN } else { sum / f64::from(count) }
+        };
+        self.sums.iter().zip(&self.counts).map(mean)
+    }
+
+    /// Whether a blank frame can be no measurement of its kind, as it can among a counter's darks.
+    fn is_bright(&self) -> bool {
+        let expected: f64 = self.mean().filter(|it| !it.is_nan()).sum();
+        expected >= Self::MANY_COUNTS.max(self.sums.len() as f64)
+    }
+}
+
 /// `stack` is the whole of its array.
 fn lacks_any(stack: &Selection, frame: &Region) -> Result<bool> {
     let mut found = Absences::thorough();
@@ -87,7 +120,10 @@ impl Reading<'_> {
         let (bytes, working) =
             (len * size_of::<f64>(), working_bytes::<f64>(stack, &Region::whole(&one)));
         self.inputs.budget.check("averaging its frames", bytes, working + 2 * bytes)?;
-        let (mut sums, mut counts) = (vec![0.0; len], vec![0_u32; len]);
+        let mut total = FrameTotal { sums: vec![0.0; len], counts: vec![0; len] };
+        // Blank frames wait, since those at the end may never have been written.
+        let (read, mut blank) =
+            (|it: &Region| read_converted::<f64>(stack, it, ON_ONE_THREAD), Vec::new());
         let frames = Region::whole(&stack.shape).tiles(one.iter().map(|&len| len.max(1)).collect());
         for (_, frame) in
             frames.enumerate().filter(|(number, _)| wanted.is_none_or(|it| it[*number]))
@@ -95,16 +131,29 @@ impl Reading<'_> {
             if skips && lacks_any(stack, &frame)? {
                 continue;
             }
-            let values = read_converted::<f64>(stack, &frame, ON_ONE_THREAD)?;
-            for ((sum, count), value) in sums.iter_mut().zip(&mut counts).zip(values) {
-                if !value.is_nan() {
-                    (*sum, *count) = (*sum + value, *count + 1);
-                }
+            let values = read(&frame)?;
+            if values.contains(&0.0) && values.iter().all(|it| *it == 0.0 || it.is_nan()) {
+                blank.push(frame);
+            } else if values.iter().any(|it| !it.is_nan()) {
+                total.add(&values);
+                drop(values);
+                blank.drain(..).try_for_each(|it| read(&it).map(|it| total.add(&it)))?;
             }
         }
+        if !blank.is_empty()
+            && total.is_bright()
+            && self.inputs.options.absent != Some(Absent::Fill)
+        {
+            notes.warn(format!(
+                "{}: the last {} frame(s) of a mean hold only zeros, as if never written, and are \
+                 left out",
+                stack.source.info().path,
+                blank.len()
+            ));
+            blank.clear();
+        }
+        blank.iter().try_for_each(|it| read(it).map(|it| total.add(&it)))?;
         self.inputs.budget.keep(bytes);
-        let mean =
-            |(sum, count): (f64, u32)| if count == 0 { f64::NAN } else { sum / f64::from(count) };
-        Ok(sums.into_iter().zip(counts).map(mean).collect())
+        Ok(total.mean().collect())
     }
 }
