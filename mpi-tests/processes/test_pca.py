@@ -1,5 +1,6 @@
 """`pca` against NumPy's SVD. Signals of 300 elements take the search, and those of 40 do not."""
 
+import re
 import signal
 from pathlib import Path
 
@@ -132,12 +133,17 @@ def test_wide_signals_stay_inside_the_bound():
 
 
 def test_the_need_grows_neither_with_a_scan_nor_with_the_components():
-    for shape, count, room in [((256, 256, 256, 256), 8, 72), ((64, 64, 1024, 1024), 40, 152)]:
+    for shape, count, most in [((256, 256, 256, 256), 8, 73), ((64, 64, 1024, 1024), 40, 154)]:
         with h5py.File("frames.h5", "w") as file:
             file.create_dataset("data", shape, "u2", chunks=(1, 1, *shape[2:]))[0, 0] = 1
         job = ["pca", "frames.h5", "--signal-axes=2,3", "--absent=fill"]
-        limit = tight(*job[:1], "--components=1", *job[1:], "--select=:,:,:8,:8", room=room + 8)
-        assert run("plan", *job, f"--components={count}", limit, "--json").json["slices"]
+        small, job = [*job, "--components=1", "--select=:,:,:8,:8"], [*job, f"--components={count}"]
+        # The program's own size varies by 4 MiB from run to run, so the need is held apart from it.
+        refusal = run("plan", *job, tight(*job, room=most - 12), status=1).stderr
+        assert int(re.search(r"the job needs (\d+) bytes", refusal)[1]) <= most << 20
+        assert run("plan", *job, tight(*job, room=most + 4), "--json").json["slices"]
+        own, least = (int(tight(*it).split("=")[1]) for it in [job, small])
+        assert own - least <= 16 << 20
 
 
 def test_vectors_on_disk_serve_groups_gaps_and_ranks():
