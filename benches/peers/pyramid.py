@@ -6,11 +6,11 @@ from collections.abc import Callable
 import zarr
 from large_frames import TOMO
 from peers import clock
-from rechunking import Frames
-from timing import Bench, identical, measured, read, shown, verdict
+from rechunking import MEMORY_MIB, Frames, our_copy
+from timing import Bench, identical, read, shown, verdict
 
 HEADINGS = ["Work", "shardwise", "Memory", "ome-zarr with dask", "Ratio", "Target", "Reached"]
-MEMORY_MIB, TARGET = 256, 2
+TARGET = 2
 
 
 def with_ome_zarr(frames: Frames, output: str) -> None:
@@ -28,16 +28,7 @@ def with_ome_zarr(frames: Frames, output: str) -> None:
 def pyramid(bench: Bench) -> list[str]:
     """Both compress with zstd, which is what the peer does by default."""
     source, output = TOMO.path(bench.inputs), bench.output("ours").with_suffix(".ome.zarr")
-    words = [bench.shardwise, "run", "copy", f"{source}::data", "-o", output]
-    words += ["--compression", "zstd:1", "--max-memory", f"{MEMORY_MIB}M"]
-    peaks = []
-
-    def ours() -> float:
-        bench.fresh("ours")
-        finished, peak = measured(bench, *words)
-        peaks.append(peak)
-        return finished.seconds
-
+    ours, peaks = our_copy(bench, source, output)
     peer = bench.peer("ome-zarr", source=source, script="pyramid.py")
     times = bench.race({"ours": ours} | ({} if bench.ours_only else {"peer": peer}))
     identical("the image", zarr.open_array(output / "results/data")[...], read(source, "data"))

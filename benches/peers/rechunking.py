@@ -55,12 +55,13 @@ def with_dask(frames: Frames, chunks: tuple[int, ...], output: Path) -> None:
 PEERS = {"cubed": with_cubed, "dask": with_dask}
 
 
-def rechunk(chunks: str, bench: Bench) -> list[str]:
-    """All three compress with zstd, which is what the peers do by default."""
-    source, output = TOMO.path(bench.inputs), bench.output("ours").with_suffix(".zarr")
-    words = [bench.shardwise, "run", "copy", f"{source}::data", "--chunks", chunks, "-o", output]
+def our_copy(
+    bench: Bench, source: Path, output: Path, *options: str
+) -> tuple[Callable[[], float], list[int]]:
+    """What times one turn, and the list that gets each turn's peak memory in MiB."""
+    words = [bench.shardwise, "run", "copy", f"{source}::data", *options, "-o", output]
     words += ["--compression", "zstd:1", "--max-memory", f"{MEMORY_MIB}M"]
-    peaks = []
+    peaks: list[int] = []
 
     def ours() -> float:
         bench.fresh("ours")
@@ -68,6 +69,13 @@ def rechunk(chunks: str, bench: Bench) -> list[str]:
         peaks.append(peak)
         return finished.seconds
 
+    return ours, peaks
+
+
+def rechunk(chunks: str, bench: Bench) -> list[str]:
+    """All three compress with zstd, which is what the peers do by default."""
+    source, output = TOMO.path(bench.inputs), bench.output("ours").with_suffix(".zarr")
+    ours, peaks = our_copy(bench, source, output, "--chunks", chunks)
     names = [] if bench.ours_only else list(PEERS)
     peer = partial(bench.peer, source=source, script="rechunking.py")
     times = bench.race({"ours": ours} | {it: peer(it, arguments=[it, chunks]) for it in names})
